@@ -1,0 +1,42 @@
+"""λ-returns and their running scale."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def lambda_returns(
+    rewards: Float[Array, "time batch"],
+    discounts: Float[Array, "time batch"],
+    values: Float[Array, "time batch"],
+    lambdas: Float[Array, "time batch"] | float,
+) -> Float[Array, "time batch"]:
+    """R_t = r + d ((1 - λ) v + λ R_{t+1}), where row t of each argument describes the arrival at state t + 1.
+
+    The recursion starts from the last value.
+    """
+
+    def back(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+        reward, discount, value, mix = row
+        result = reward + discount * ((1 - mix) * value + mix * later)
+        return result, result
+
+    rows = (rewards, discounts, values, jnp.broadcast_to(lambdas, values.shape))
+    return jax.lax.scan(back, values[-1], rows, reverse=True)[1]
+
+
+class ReturnRange(eqx.Module):
+    """Moving averages of the 5th and 95th percentile of returns, with no bias correction."""
+
+    low: Float[Array, ""]
+    high: Float[Array, ""]
+
+    def updated(self, returns: Array, rate: float = 0.01) -> "ReturnRange":
+        low, high = jnp.percentile(returns, jnp.array([5.0, 95.0]))
+        return ReturnRange(self.low + rate * (low - self.low), self.high + rate * (high - self.high))
+
+    @property
+    def scale(self) -> Float[Array, ""]:
+        """max(1, S): large returns are scaled down, and small ones are not scaled up."""
+        return jnp.maximum(1, self.high - self.low)

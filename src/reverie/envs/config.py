@@ -1,0 +1,34 @@
+"""How an environment is presented to the agent."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+
+from reverie.core.options import Count, Fraction, Natural
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvConfig:
+    """Environment"""
+
+    action_repeat: Count | None = None
+    """Frames per decision, with their rewards summed. By default 4 for atari/ and otherwise 1."""
+    time_limit: Count | None = None
+    """Cut episodes after this many decisions, as well as at the environment's own limit."""
+    image_size: Annotated[int, msgspec.Meta(ge=16, multiple_of=16)] = 64
+    """The side of the square that images are resized to."""
+    pixels: bool = False
+    """dmc/ only: observe the camera in place of the state."""
+    sticky_actions: Fraction = 0.25
+    """atari/ only: the chance, per frame, that the previous action is played again."""
+    all_actions: bool = False
+    """atari/ only: offer all 18 actions in place of the game's minimal set."""
+    grayscale: bool = False
+    """atari/ only: observe one channel in place of three."""
+    noops: Natural = 30
+    """atari/ only: start each episode with up to this many idle frames."""
+
+
+SUITE_OPTIONS = {"atari": ("sticky_actions", "all_actions", "grayscale", "noops"), "dmc": ("pixels",)}
+"""The options that mean something to one suite alone."""

@@ -1,0 +1,121 @@
+"""The settings of an online run. The defaults here are DreamerV3's published ones; `presets` changes them."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+
+from reverie.core.options import Count, Fraction, Natural, Positive, Seed, Weight
+from reverie.envs.config import EnvConfig
+from reverie.errors import ReverieError
+from reverie.online.dreamer.config import Bins, DreamerConfig, require_odd
+
+Reach: TypeAlias = Literal["head", "transition"]
+
+ADJUSTABLE = ("steps", "eval_every", "eval_episodes", "log_every", "checkpoint_seconds")
+"""The options that may change when a run is resumed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """Run"""
+
+    agent: Literal["dreamer"] = "dreamer"
+    """The kind of world model."""
+    preset: Literal["atari100k", "atari", "dmc-proprio", "dmc-vision"] | None = None
+    """A benchmark's published settings. Without one, the settings suit the task's spaces and a laptop CPU."""
+    size: Literal["1m", "12m", "25m", "50m", "100m", "200m", "400m"] | None = None
+    """One of DreamerV3's published network sizes."""
+    steps: Count = 30_000
+    """The budget, in decisions over all environments."""
+    seed: Seed = 0
+    """Seeds the weights, the environments and all sampling."""
+    envs: Count = 16
+    """Copies of the environment that are stepped together."""
+    train_ratio: Positive = 32.0
+    """Steps replayed per step stored. Updates per step are this over batch_size x sequence_length."""
+    replay_capacity: Count = 5_000_000
+    """Sequences that replay holds before it drops the oldest."""
+    eval_every: Count | None = None
+    """Steps between evaluations. By default a tenth of the budget, and at least 5,000."""
+    eval_episodes: Natural = 10
+    """Episodes per evaluation. 0 turns evaluation off."""
+    log_every: Count = 1000
+    """Steps between rows of metrics."""
+    checkpoint_seconds: Weight = 600.0
+    """Seconds between checkpoints."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimismConfig:
+    """Optimism"""
+
+    optimism: Literal["dynamics", "none"] = "dynamics"
+    """dynamics leans the model's transitions towards high reward; none is the plain agent."""
+    alpha: Weight = 1e-4
+    """α, the weight of the advantage term."""
+    eta: Weight = 3e-6
+    """η, the weight of the model's entropy."""
+    alpha_schedule: Literal["constant", "inverse-sqrt", "logarithmic", "linear", "custom"] = "constant"
+    """How α decays with the steps taken. Also a function from steps to α, or module:function."""
+    reach: Reach = "transition"
+    """The weights that optimism moves: the prior's head alone, or the sequence model too."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnerConfig:
+    """Learning"""
+
+    batch_size: Count = 16
+    """Sequences per update."""
+    sequence_length: Annotated[int, msgspec.Meta(ge=2)] = 64
+    """Trained steps per sequence."""
+    imagination_starts: Annotated[int, msgspec.Meta(ge=2)] | None = None
+    """Imagine from only this many final steps of each sequence. By default from all."""
+    imagination_horizon: Count = 15
+    """Actions per imagined rollout."""
+    discount: Fraction = 1 - 1 / 333
+    """γ."""
+    return_lambda: Fraction = 0.95
+    """λ of the returns."""
+    actor_entropy: Weight = 3e-4
+    """The weight of the policy's entropy."""
+    replay_value_weight: Weight = 0.3
+    """The weight of the critic's loss on replayed steps."""
+    slow_critic_rate: Fraction = 0.02
+    """How far the slow critic moves towards the critic per update."""
+    actor_critic_width: Count = 1024
+    """Units in each hidden layer of the actor and the critic."""
+    actor_critic_depth: Count = 3
+    """Hidden layers in the actor, and in the critic."""
+    value_bins: Bins = 255
+    """Bins of the critic."""
+    learning_rate: Positive = 4e-5
+    """The rate of the one optimiser."""
+    warmup_updates: Natural = 1000
+    """Updates over which the rate rises from zero."""
+    gradient_clip: Positive = 0.3
+    """The largest ratio of a tensor's gradient norm to its own norm."""
+    precision: Literal["float32", "bfloat16"] | None = None
+    """What layers compute in. By default float32 on a CPU and otherwise bfloat16. Weights are always float32."""
+
+    def __post_init__(self) -> None:
+        require_odd("value_bins", self.value_bins)
+
+    @property
+    def batch_steps(self) -> int:
+        """The steps replayed per update. Training begins when replay holds as many sequences."""
+        return self.batch_size * self.sequence_length
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    run: RunConfig
+    optimism: OptimismConfig
+    env: EnvConfig
+    model: DreamerConfig
+    learner: LearnerConfig
+
+    def __post_init__(self) -> None:
+        if self.run.replay_capacity < (least := self.learner.batch_steps):
+            raise ReverieError(f"replay_capacity is too small for training to begin. Use at least {least}.")

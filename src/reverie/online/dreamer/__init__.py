@@ -1,0 +1,1 @@
+"""The world model of DreamerV3 (Hafner et al., 2025)."""

@@ -1,0 +1,103 @@
+"""Latent states back to observations, and the reconstruction losses."""
+
+from itertools import pairwise
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from reverie.core.codecs import IMAGE_STRIDE, ObservationLayout, Observations
+from reverie.core.convolutions import Conv, Images
+from reverie.core.distributions import Joint, PerExample, categoricals, symlog
+from reverie.core.layers import (
+    MLP,
+    Activations,
+    Dense,
+    Linear,
+    NormAct,
+    Rng,
+    add_bias,
+    block_product,
+    constant,
+    initial_kernel,
+    sigmoid,
+    split_rows,
+)
+from reverie.errors import ReverieError
+from reverie.online.dreamer.config import DreamerConfig
+from reverie.online.dreamer.encoder import CHANNEL_MULTIPLES, one_hot_classes
+from reverie.online.dreamer.rssm import Latent
+
+
+class VectorDecoder(eqx.Module):
+    trunk: MLP
+    reals: tuple[Linear, ...]
+    classes: tuple[Linear, ...]
+    layout: ObservationLayout = eqx.field(static=True)
+
+    def __init__(self, layout: ObservationLayout, features: int, config: DreamerConfig, rng: Rng) -> None:
+        self.layout = layout
+        self.trunk = MLP(features, config.width, config.depth, rng)
+        self.reals = tuple(Linear(config.width, size, rng) for _, size in layout.reals)
+        self.classes = tuple(Linear(config.width, sum(counts), rng) for _, counts in layout.classes)
+
+    def __call__(self, features: Activations) -> dict[str, Activations]:
+        """Each real entry in symlog space, and each integer entry as logits."""
+        x = self.trunk(features)
+        outputs = zip((*self.layout.reals, *self.layout.classes), (*self.reals, *self.classes), strict=True)
+        return {name: layer(x).astype(jnp.float32) for (name, _), layer in outputs}
+
+    def losses(self, features: Activations, observations: Observations) -> dict[str, PerExample]:
+        layout, outputs, losses = self.layout, self(features), {}
+        if layout.reals:
+            targets = split_rows(symlog(observations["reals"]).T, [size for _, size in layout.reals])
+            for (name, _), target in zip(layout.reals, targets, strict=True):
+                losses[name] = jnp.sum((outputs[name] - target) ** 2, 0)
+        if layout.classes:
+            widths = [sum(counts) for _, counts in layout.classes]
+            targets = split_rows(one_hot_classes(observations["classes"], layout), widths)
+            for (name, counts), target in zip(layout.classes, targets, strict=True):
+                losses[name] = -Joint(categoricals(outputs[name], counts)).log_prob(target)
+        return losses
+
+
+class ImageDecoder(eqx.Module):
+    from_h: Float[Array, "blocks outputs inputs"]
+    from_h_bias: Float[Array, " outputs"]
+    from_z: tuple[Dense, Linear]
+    merge: NormAct
+    stages: tuple[tuple[Conv, NormAct], ...]
+    out: Conv
+    grid: tuple[int, int] = eqx.field(static=True)
+
+    def __init__(self, shape: tuple[int, int, int], config: DreamerConfig, rng: Rng) -> None:
+        widths = [config.conv_channels * multiple for multiple in reversed(CHANNEL_MULTIPLES)]
+        blocks, size = config.blocks, config.recurrent_size
+        if widths[0] % blocks:
+            raise ReverieError(
+                f"4 x conv_channels ({widths[0]}) is not a multiple of blocks ({blocks}). Change either."
+            )
+        self.grid = (shape[0] // IMAGE_STRIDE, shape[1] // IMAGE_STRIDE)
+        units = self.grid[0] * self.grid[1] * widths[0]
+        self.from_h = initial_kernel(rng, (blocks, units // blocks, size // blocks), size)
+        self.from_h_bias = constant(0, units)
+        hidden = 2 * config.width
+        self.from_z = (Dense(config.latents * config.classes, hidden, rng), Linear(hidden, units, rng))
+        self.merge = NormAct(widths[0])
+        self.stages = tuple((Conv(inputs, outputs, rng), NormAct(outputs)) for inputs, outputs in pairwise(widths))
+        self.out = Conv(widths[-1], shape[2], rng)
+
+    def __call__(self, state: Latent) -> Images:
+        """Images in [0, 1]."""
+        batch, blocks = state.h.shape[-1], len(self.from_h)
+        from_h = add_bias(block_product(self.from_h, state.h), self.from_h_bias)
+        # Each block makes the whole grid for its own share of the channels.
+        from_h = from_h.reshape(blocks, *self.grid, -1, batch).transpose(4, 1, 2, 0, 3)
+        from_z = self.from_z[1](self.from_z[0](state.z)).T
+        x = self.merge(from_h.reshape(batch, *self.grid, -1) + from_z.reshape(batch, *self.grid, -1), axis=-1)
+        for conv, norm in self.stages:
+            x = norm(conv.after_upsampling(x), axis=-1)
+        return sigmoid(self.out.after_upsampling(x).astype(jnp.float32))
+
+    def loss(self, state: Latent, observations: Observations) -> PerExample:
+        return jnp.sum((self(state) - observations["image"] / 255) ** 2, (1, 2, 3))

@@ -1,0 +1,117 @@
+"""DreamerV3's networks as one `WorldModel`."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax.lax import stop_gradient
+from jaxtyping import Array, PRNGKeyArray
+
+from reverie.core.codecs import Observations
+from reverie.core.distributions import Categorical, PerExample, TwoHot, one_hot
+from reverie.core.layers import Activations, Head, Rng, first_products, sigmoid
+from reverie.online.config import Reach
+from reverie.online.dreamer.config import DreamerConfig
+from reverie.online.dreamer.decoder import ImageDecoder, VectorDecoder
+from reverie.online.dreamer.encoder import Encoder
+from reverie.online.dreamer.rssm import RSSM, Latent
+from reverie.online.replay import Sequences
+from reverie.online.world_model import Fit, Outcome, Task
+
+
+def kl_losses(posterior: Categorical, prior: Categorical, free_nats: float) -> tuple[PerExample, PerExample]:
+    """The dynamics loss max(free, KL[sg(q) ‖ p]) and the representation loss max(free, KL[q ‖ sg(p)]).
+
+    The floor applies to each step's sum over the latents.
+    """
+    dynamics = stop_gradient(posterior).kl(prior)
+    representation = posterior.kl(stop_gradient(prior))
+    return jnp.maximum(free_nats, dynamics), jnp.maximum(free_nats, representation)
+
+
+class Dreamer(eqx.Module):
+    encoder: Encoder
+    rssm: RSSM
+    vector_decoder: VectorDecoder | None
+    image_decoder: ImageDecoder | None
+    reward: Head
+    continuation: Head
+    config: DreamerConfig = eqx.field(static=True)
+    task: Task = eqx.field(static=True)
+
+    def __init__(self, task: Task, config: DreamerConfig, rng: Rng) -> None:
+        self.task, self.config = task, config
+        layout, features = task.observations, config.recurrent_size + config.latents * config.classes
+        self.encoder = Encoder(layout, config, rng)
+        self.rssm = RSSM(self.encoder.width, task.actions.width, config, rng)
+        self.vector_decoder = VectorDecoder(layout, features, config, rng) if layout.vector_width else None
+        self.image_decoder = ImageDecoder(layout.image, config, rng) if layout.image else None
+        self.reward = Head(features, config.width, 1, config.reward_bins, rng, scale=0.0)
+        self.continuation = Head(features, config.width, 1, 1, rng)
+
+    def initial_state(self, batch: int) -> Latent:
+        sizes = (self.config.recurrent_size, self.config.latents * self.config.classes)
+        return Latent(*(jnp.zeros((size, batch), self.task.precision) for size in sizes))
+
+    def features(self, state: Latent) -> Activations:
+        return jnp.concatenate(state)
+
+    def observe(
+        self, state: Latent, action: Activations, observations: Observations, is_first: Array, key: PRNGKeyArray
+    ) -> Latent:
+        embedding = self.encoder(observations, self.task.precision)
+        return self.rssm.filter(state, action, embedding, is_first[None], key)[0]
+
+    def memory(self, state: Latent) -> dict[str, Array]:
+        classes = state.z.reshape(self.config.latents, self.config.classes, -1).argmax(1)
+        return {"h": state.h.T, "z": classes.T.astype(jnp.uint8)}
+
+    def fit(self, batch: Sequences, key: PRNGKeyArray) -> Fit[Latent]:
+        config = self.config
+        steps = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch.steps)
+        actions = batch.previous_actions.reshape(len(steps.reward), -1).T
+        h = batch.memory["h"].T
+        start = Latent(h, one_hot(batch.memory["z"].T, config.classes).astype(h.dtype))
+        embeddings = self.encoder(steps.observation, self.task.precision)
+        states, logits = self.rssm.filter(start, actions, embeddings, batch.steps.is_first, key)
+
+        features = self.features(states)
+        posterior, prior = self.rssm.distribution(logits), self.rssm.distribution(self.rssm.prior(states.h))
+        dynamics, representation = kl_losses(posterior, prior, config.free_nats)
+        reward, continue_logit = self._predict(features)
+        continues = self.task.discount * (1 - steps.terminated)
+        weighted = {
+            "dynamics": (config.dynamics_weight, dynamics),
+            "representation": (config.representation_weight, representation),
+            "reward": (1.0, reward.loss(steps.reward)),
+            "continue": (1.0, optax.sigmoid_binary_cross_entropy(continue_logit, continues)),
+        }
+        if self.vector_decoder:
+            for name, loss in self.vector_decoder.losses(features, steps.observation).items():
+                weighted[f"decoder/{name}"] = (config.reconstruction_weight, loss)
+        if self.image_decoder:
+            weighted["pixels"] = (config.reconstruction_weight, self.image_decoder.loss(states, steps.observation))
+
+        metrics = {f"loss/{name}": loss.mean() for name, (_, loss) in weighted.items()}
+        metrics["model/prior_kl"] = posterior.kl(prior).mean()
+        metrics["model/prior_entropy"] = prior.entropy().mean()
+        total = jnp.stack([weight * loss.mean() for weight, loss in weighted.values()]).sum()
+        return Fit(total, states, metrics)
+
+    def imagine(self, state: Latent, action: Activations, key: PRNGKeyArray) -> Latent:
+        return self.rssm.imagine(state, action, key)
+
+    def outcome(self, state: Latent) -> Outcome:
+        reward, continue_logit = self._predict(self.features(state))
+        return Outcome(reward.mean(), sigmoid(continue_logit))
+
+    def transition(
+        self, state: Latent, action: Activations, next_state: Latent, reach: Reach
+    ) -> tuple[PerExample, PerExample]:
+        h = self.rssm.advance(state, action) if reach == "transition" else next_state.h
+        prior = self.rssm.distribution(self.rssm.prior(h))
+        return prior.log_prob(next_state.z), prior.entropy()
+
+    def _predict(self, features: Activations) -> tuple[TwoHot, PerExample]:
+        reward, continuation = first_products([self.reward.trunk, self.continuation.trunk], features)
+        return TwoHot(self.reward(features, reward)), self.continuation(features, continuation)[0]

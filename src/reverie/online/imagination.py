@@ -1,0 +1,61 @@
+"""Rolling the actor out inside the world model."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.core.distributions import TwoHot
+from reverie.core.layers import Head, first_products
+from reverie.core.returns import lambda_returns
+from reverie.online.agent import Agent
+from reverie.online.config import LearnerConfig
+
+
+class Appraisal(NamedTuple):
+    """What the heads make of a state."""
+
+    reward: Float[Array, "*time batch"]
+    discount: Float[Array, "*time batch"]
+    value: Float[Array, "*time batch"]
+    slow_value: Float[Array, "*time batch"]
+    actor_product: Float[Array, "*time width batch"]
+    """The first layer's product, which is most of the work and is kept for the losses."""
+    critic_product: Float[Array, "*time width batch"]
+
+
+class Rollout(NamedTuple):
+    """Row t holds s_t, a_t and s_{t+1}, for t < horizon. Nothing in it carries a gradient."""
+
+    state: Any
+    appraisal: Appraisal
+    action: Float[Array, "*time features batch"]
+    next_state: Any
+    weight: Float[Array, "*time batch"]
+    """The discounted chance of being alive: the product of the predicted discounts of s_0, ..., s_t."""
+    target: Float[Array, "*time batch"]
+    """The λ-return."""
+
+
+def imagine(agent: Agent, slow_critic: Head, start: Any, config: LearnerConfig, key: PRNGKeyArray) -> Rollout:
+    agent, start = jax.lax.stop_gradient((agent, start))
+    model = agent.model
+
+    def appraise(state: Any) -> Appraisal:
+        features = model.features(state)
+        actor, critic, slow = first_products([agent.actor.trunk, agent.critic.trunk, slow_critic.trunk], features)
+        values = TwoHot(agent.critic(features, critic)).mean(), TwoHot(slow_critic(features, slow)).mean()
+        return Appraisal(*model.outcome(state), *values, actor, critic)
+
+    def advance(state: Any, keys: PRNGKeyArray) -> tuple[Any, tuple[Any, ...]]:
+        appraisal = appraise(state)
+        action = agent.actor(model.features(state), appraisal.actor_product).sample(keys[0])
+        next_state = model.imagine(state, action, keys[1])
+        return next_state, (state, appraisal, action, next_state)
+
+    keys = jax.random.split(key, (config.imagination_horizon, 2))
+    final, (states, appraisals, actions, next_states) = jax.lax.scan(advance, start, keys)
+    arrivals = jax.tree.map(lambda rows, last: jnp.concatenate([rows[1:], last[None]]), appraisals, appraise(final))
+    targets = lambda_returns(arrivals.reward, arrivals.discount, arrivals.value, config.return_lambda)
+    return Rollout(states, appraisals, actions, next_states, jnp.cumprod(appraisals.discount, 0), targets)

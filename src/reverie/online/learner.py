@@ -1,0 +1,131 @@
+"""One update: fit the world model on replay, imagine, and train the actor, the critic and optimism on that."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.core.distributions import TwoHot
+from reverie.core.layers import Head, constant
+from reverie.core.optimisers import laprop
+from reverie.core.returns import ReturnRange, lambda_returns
+from reverie.online.agent import Agent
+from reverie.online.config import LearnerConfig, OptimismConfig
+from reverie.online.imagination import Rollout, imagine
+from reverie.online.optimism import optimistic_terms
+from reverie.online.replay import Sequences
+
+Scalar: TypeAlias = Float[Array, ""]
+Metrics: TypeAlias = dict[str, Scalar]
+
+
+class TrainState(NamedTuple):
+    agent: Agent
+    slow_critic: Head
+    return_range: ReturnRange
+    optimiser: optax.OptState
+
+
+class Report(NamedTuple):
+    """What an update found, besides its gradient."""
+
+    states: Any
+    """The posterior state at each replayed step."""
+    rollout: Rollout
+    return_range: ReturnRange
+    metrics: Metrics
+
+
+@dataclass(frozen=True)
+class Learner:
+    config: LearnerConfig
+    optimism: OptimismConfig
+
+    @property
+    def optimiser(self) -> optax.GradientTransformation:
+        return laprop(self.config.learning_rate, self.config.warmup_updates, self.config.gradient_clip)
+
+    def initial_state(self, agent: Agent) -> TrainState:
+        """On the host, where it costs no compilation. Every optimiser statistic starts at zero."""
+        statistics = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(self.optimiser.init, agent))
+        return TrainState(agent, jax.tree.map(np.copy, agent.critic), ReturnRange(constant(0), constant(0)), statistics)
+
+    def update(
+        self, state: TrainState, batch: Sequences, alpha: Scalar, key: PRNGKeyArray
+    ) -> tuple[TrainState, dict[str, Array], Metrics]:
+        """The next state, the memory to write back to replay as [time, batch, ...], and metrics."""
+        gradients, report = self.gradients(state, batch, alpha, key)
+        changes, statistics = self.optimiser.update(gradients, state.optimiser, state.agent)
+        agent = optax.apply_updates(state.agent, changes)
+        slow_critic = optax.incremental_update(agent.critic, state.slow_critic, self.config.slow_critic_rate)
+        memory = state.agent.model.memory(report.states)
+        memory = {name: x.reshape(*batch.steps.reward.shape, *x.shape[1:]) for name, x in memory.items()}
+        metrics = {**report.metrics, "gradient_norm": optax.tree.norm(gradients)}
+        return TrainState(agent, slow_critic, report.return_range, statistics), memory, metrics
+
+    def gradients(self, state: TrainState, batch: Sequences, alpha: Scalar, key: PRNGKeyArray) -> tuple[Agent, Report]:
+        """The gradient of the sum of all losses."""
+        differentiated = jax.value_and_grad(self._replay_loss, has_aux=True)
+        (replay_loss, (states, rollout, metrics)), gradients = differentiated(
+            state.agent, state.slow_critic, batch, key
+        )
+        return_range = state.return_range.updated(rollout.target)
+
+        # Imagined steps are independent, so each is differentiated alone, while it is in the cache.
+        def add_step(total: Agent, step: Rollout) -> tuple[Agent, Metrics]:
+            more, metrics = jax.grad(self._imagined_loss, has_aux=True)(state.agent, step, return_range.scale, alpha)
+            return optax.tree.add(total, more), metrics
+
+        imagined, by_step = jax.lax.scan(add_step, optax.tree.zeros_like(gradients), rollout)
+        gradients = optax.tree.add(gradients, imagined)
+        metrics |= {name: values.mean() for name, values in by_step.items()}
+        metrics["loss/total"] += replay_loss
+        metrics["imagined/return_scale"] = return_range.scale
+        return gradients, Report(states, rollout, return_range, metrics)
+
+    def _replay_loss(
+        self, agent: Agent, slow_critic: Head, batch: Sequences, key: PRNGKeyArray
+    ) -> tuple[Scalar, tuple[Any, Rollout, Metrics]]:
+        """The world model's loss, and the critic's on replayed steps, which trains the world model too."""
+        config = self.config
+        fit_key, imagination_key = jax.random.split(key)
+        fit = agent.model.fit(batch, fit_key)
+        steps = jax.tree.map(lambda x: x[-(config.imagination_starts or len(x)) :], batch.steps)
+        starts = jax.tree.map(lambda x: x[..., -steps.reward.size :], fit.states)
+        rollout = imagine(agent, slow_critic, starts, config, imagination_key)
+
+        # Real rewards, bootstrapped from the imagined return of each step. The final step has no target.
+        imagined_returns = rollout.target[0].reshape(steps.reward.shape)
+        discounts, lambdas = config.discount * ~steps.terminated, config.return_lambda * ~steps.is_last
+        targets = lambda_returns(steps.reward[1:], discounts[1:], imagined_returns[1:], lambdas[1:]).ravel()
+        logits = agent.critic(agent.model.features(starts), rollout.appraisal.critic_product[0])
+        losses = TwoHot(logits[:, : targets.size]).loss(targets, rollout.appraisal.slow_value[0, : targets.size])
+        value_loss = jnp.mean(losses * ~steps.is_last[:-1].ravel())
+
+        metrics = {**fit.metrics, "loss/replay_value": value_loss}
+        return fit.loss + config.replay_value_weight * value_loss, (fit.states, rollout, metrics)
+
+    def _imagined_loss(self, agent: Agent, step: Rollout, scale: Scalar, alpha: Scalar) -> tuple[Scalar, Metrics]:
+        """One imagined step's share of the actor's, the critic's and the optimistic loss."""
+        seen, features = step.appraisal, agent.model.features(step.state)
+        advantage = (step.target - seen.value) / scale
+        policy = agent.actor(features, seen.actor_product)
+        losses = {
+            "loss/actor": -advantage * policy.log_prob(step.action) - self.config.actor_entropy * policy.entropy(),
+            "loss/critic": TwoHot(agent.critic(features, seen.critic_product)).loss(step.target, seen.slow_value),
+        }
+        if self.optimism.optimism != "none":
+            transition = agent.model.transition(step.state, step.action, step.next_state, self.optimism.reach)
+            terms = optimistic_terms(advantage, *transition, alpha, self.optimism.eta)
+            losses["optimism/advantage_term"], losses["optimism/entropy_term"] = terms
+
+        metrics = {name: jnp.mean(step.weight * loss) for name, loss in losses.items()}
+        total = jnp.stack(list(metrics.values())).sum()
+        metrics["loss/total"] = total
+        metrics["imagined/reward"], metrics["imagined/return"] = seen.reward.mean(), step.target.mean()
+        metrics["imagined/action_entropy"] = policy.entropy().mean()
+        return total / self.config.imagination_horizon, metrics

@@ -1,0 +1,138 @@
+"""Acting: filter the observation, then sample the actor. Training and saved policies share this code."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from reverie.core.codecs import ActionCodec, ObservationCodec, Observations
+from reverie.core.options import Count, Seed, checked
+from reverie.core.trees import Packed
+from reverie.envs.config import EnvConfig
+from reverie.errors import ReverieError
+from reverie.online.agent import Actor
+from reverie.online.world_model import WorldModel
+
+
+class PolicyState(NamedTuple):
+    """The model's state and the latest action, batch last."""
+
+    latent: Any
+    action: Float[Array, "features batch"]
+
+
+class Controller(eqx.Module):
+    """The parts of an agent that act."""
+
+    model: WorldModel[Any]
+    actor: Actor
+
+    def initial_state(self, batch: int) -> PolicyState:
+        return PolicyState(self.model.initial_state(batch), jnp.zeros((self.actor.layout.width, batch)))
+
+    def act(
+        self,
+        state: PolicyState,
+        observations: Observations,
+        is_first: Bool[Array, " batch"],
+        key: PRNGKeyArray,
+        greedy: bool = False,
+    ) -> PolicyState:
+        model_key, actor_key = jax.random.split(key)
+        latent = self.model.observe(state.latent, state.action, observations, is_first, model_key)
+        policy = self.actor(self.model.features(latent))
+        return PolicyState(latent, policy.mode() if greedy else policy.sample(actor_key))
+
+
+@partial(jax.jit, static_argnames="greedy")
+def _act(
+    controller: Packed[Controller],
+    state: PolicyState,
+    observations: Observations,
+    is_first: Array,
+    key: PRNGKeyArray,
+    count: int,
+    greedy: bool,
+) -> PolicyState:
+    return controller.unpack().act(state, observations, is_first, jax.random.fold_in(key, count), greedy)
+
+
+class Policy:
+    """A trained policy: raw observations in, members of the action space out. It needs no environment.
+
+    It is recurrent, so call `reset` when an episode begins.
+    """
+
+    def __init__(
+        self,
+        controller: Controller,
+        observations: ObservationCodec,
+        actions: ActionCodec,
+        env_config: EnvConfig,
+        trained_in: Mapping[str, Any],
+    ) -> None:
+        self.observation_space, self.action_space = observations.space, actions.space
+        self.env_config = env_config
+        """How the environment was presented in training. Hold each action for its `action_repeat` frames."""
+        self.trained_in = trained_in
+        """The name and keywords of that environment."""
+        self._controller = jax.device_put(Packed.of(controller))
+        self._observations, self._actions = observations, actions
+        self._start = self.initial_state(1)
+        self.reset(seed=0)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the episode so far. With a seed, also restart the random numbers."""
+        self._state = self._start
+        if seed is not None:
+            self._key, self._calls = jax.random.key(checked("seed", seed, Seed)), 0
+
+    def __call__(self, observation: Any, *, greedy: bool = False) -> Any:
+        (action,), self._state = self.act(self._state, [observation], self._key, self._calls, greedy=greedy)
+        self._calls += 1
+        return action
+
+    def initial_state(self, batch_size: int = 1) -> PolicyState:
+        batch_size = checked("batch_size", batch_size, Count)
+        return self._controller.unpack().initial_state(batch_size)
+
+    def step(
+        self, state: PolicyState, observations: Any, *, key: PRNGKeyArray, greedy: bool = False, is_first: Any = None
+    ) -> tuple[Any, PolicyState]:
+        """Act for a batch, with no state kept in the policy.
+
+        `observations` is a list, or batched as by a Gymnasium vector environment, and the actions are batched that
+        way too. Rows where `is_first` is true begin a new episode.
+        """
+        batch = state.action.shape[-1]
+        if isinstance(observations, Mapping | tuple):
+            observations = iterate(batch_space(self.observation_space, batch), observations)
+        actions, state = self.act(state, list(observations), key, 0, greedy=greedy, is_first=is_first)
+        return concatenate(self.action_space, actions, create_empty_array(self.action_space, batch)), state
+
+    def act(
+        self,
+        state: PolicyState,
+        observations: list[Any],
+        key: PRNGKeyArray,
+        count: int,
+        *,
+        greedy: bool,
+        is_first: Any = None,
+    ) -> tuple[list[Any], PolicyState]:
+        """`step` on plain lists. Each `count` draws other random numbers from `key`, which saves splitting it."""
+        batch = state.action.shape[-1]
+        is_first = np.zeros(batch, bool) if is_first is None else np.asarray(is_first, bool)
+        if len(observations) != batch or is_first.shape != (batch,):
+            raise ReverieError(
+                f"The state is for a batch of {batch}, but there are {len(observations)} observations and is_first "
+                f"has shape {is_first.shape}. Call initial_state with the size of the batch."
+            )
+        state = _act(self._controller, state, self._observations.encode(observations), is_first, key, count, greedy)
+        return self._actions.decode(np.asarray(state.action).T), state

@@ -1,0 +1,106 @@
+"""Where settings come from: a benchmark's preset or the task's spaces, then a size, then the user."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from reverie.core.options import from_options, to_options
+from reverie.envs.config import SUITE_OPTIONS, EnvConfig
+from reverie.errors import ReverieError
+from reverie.online.config import TrainConfig
+
+if TYPE_CHECKING:
+    from reverie.core.codecs import ObservationLayout
+
+Options = dict[str, Any]
+
+
+def published_size(width: int) -> Options:
+    narrow = width // 16
+    sizes = {"recurrent_size": 8 * width, "width": width, "classes": narrow, "conv_channels": narrow}
+    return {**sizes, "blocks": 8, "latents": 32, "depth": 3, "reward_bins": 255, "value_bins": 255} | {
+        "actor_critic_width": width,
+        "actor_critic_depth": 3,
+    }
+
+
+WIDTHS = {"1m": 64, "12m": 256, "25m": 384, "50m": 512, "100m": 768, "200m": 1024, "400m": 1536}
+
+# The paper names neither its revision of DreamerV3 nor a size, ratio or stickiness. These are the settings of the
+# authors' current code, which fits the paper's baselines best, with the paper's budgets.
+ATARI = {"size": "200m", "action_repeat": 4, "sticky_actions": 0.25, "eval_episodes": 20}
+DMC = {"envs": 16, "action_repeat": 1, "eval_episodes": 20}
+PRESETS: dict[str, Options] = {
+    "atari100k": {**ATARI, "steps": 100_000, "envs": 1, "train_ratio": 256},
+    "atari": {**ATARI, "steps": 50_000_000, "envs": 16, "train_ratio": 32}
+    | {"image_size": 96, "grayscale": True, "all_actions": True},
+    "dmc-proprio": {**DMC, "size": "1m", "steps": 500_000, "train_ratio": 1024},
+    "dmc-vision": {**DMC, "size": "200m", "steps": 1_000_000, "train_ratio": 256, "pixels": True},
+}
+INCIDENTAL = ("seed", "precision", "log_every", "eval_every", "checkpoint_seconds")
+"""Options that are no part of a benchmark's protocol."""
+
+LAPTOP: Options = {
+    "envs": 4,
+    "train_ratio": 32,
+    "reach": "head",
+    "recurrent_size": 128,
+    "blocks": 2,
+    "latents": 16,
+    "classes": 4,
+    "width": 64,
+    "depth": 2,
+    "conv_channels": 2,
+    "reward_bins": 63,
+    "value_bins": 63,
+    "actor_critic_width": 64,
+    "actor_critic_depth": 2,
+    "sequence_length": 16,
+    "imagination_starts": 8,
+    "discount": 0.99,
+    "learning_rate": 1e-3,
+    "warmup_updates": 50,
+}
+
+
+def laptop_options(observations: "ObservationLayout | None") -> Options:
+    """Settings that learn in minutes on a CPU."""
+    return dict(LAPTOP)
+
+
+def resolve(
+    given: Mapping[str, Any], suite: str | None = None, observations: "ObservationLayout | None" = None
+) -> TrainConfig:
+    """The whole config for the checked options `given`. Its `env` section does not depend on `observations`."""
+    preset = given.get("preset")
+    base = dict(PRESETS[preset]) if preset else laptop_options(observations)
+    if preset and suite != preset_suite(preset):  # another environment takes the agent's settings alone
+        base = {name: value for name, value in base.items() if not hasattr(EnvConfig, name)}
+    size = given.get("size") or base.get("size")
+    return from_options(TrainConfig, {**base, **(published_size(WIDTHS[size]) if size else {}), **given, "size": size})
+
+
+def preset_suite(preset: str) -> str:
+    return next(suite for suite in SUITE_OPTIONS if preset.startswith(suite))
+
+
+def require_applicable(given: Mapping[str, Any], suite: str | None) -> None:
+    """Refuse an option that the environment would ignore."""
+    for owner, names in SUITE_OPTIONS.items():
+        for name in names:
+            if owner != suite and name in given and given[name] != getattr(EnvConfig, name):
+                raise ReverieError(f"The option {name} applies to {owner}/ environments only. Leave it out.")
+
+
+def departures(config: TrainConfig) -> dict[str, dict[str, Any]]:
+    """The options in which a run differs from its preset, with both values."""
+    preset, size = config.run.preset, config.run.size
+    if preset is None:
+        return {}
+    published = to_options(resolve({"preset": preset}, preset_suite(preset)))
+    if size:  # another size is one departure, not one for each width
+        published |= published_size(WIDTHS[size])
+    return {
+        name: {"used": value, "preset": published[name]}
+        for name, value in to_options(config).items()
+        if value != published[name] and name not in INCIDENTAL
+    }

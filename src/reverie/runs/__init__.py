@@ -1,0 +1,1 @@
+"""The run folder: config, named arrays, metrics and progress. It knows no network."""

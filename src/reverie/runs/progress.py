@@ -1,0 +1,67 @@
+"""Progress on standard error: a live bar on a terminal, and plain lines elsewhere."""
+
+import sys
+import time
+from collections import deque
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+PLAIN_SECONDS = 10.0
+LIVE_SECONDS = 0.25
+WINDOW_SECONDS = 60.0
+
+
+class Display:
+    def __init__(self, total: int, quiet: bool = False) -> None:
+        self._total, self._quiet = total, quiet
+        self._console = Console(file=sys.stderr, quiet=quiet, markup=False, emoji=False, highlight=False)
+        self._live = self._console.is_interactive and not quiet
+        columns = (BarColumn(bar_width=None), TextColumn("{task.description}", markup=False))
+        self._bar = Progress(
+            *columns, console=self._console, disable=not self._live, redirect_stdout=False, expand=True
+        )
+        self._task = self._bar.add_task("", total=total)
+        self._history: deque[tuple[float, int]] = deque()
+        self._shown = -float("inf")
+        self.returns: dict[str, float] = {}
+        """The latest returns to show, by label."""
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def say(self, message: str) -> None:
+        self._console.print(message, soft_wrap=True)
+
+    def restart_clock(self) -> None:
+        """Forget the speed so far, which says nothing about what follows."""
+        self._history.clear()
+
+    def update(self, steps: int, force: bool = False) -> None:
+        now = time.monotonic()
+        if not self._history:
+            self._history.append((now, steps))
+        if not force and now - self._shown < (LIVE_SECONDS if self._live else PLAIN_SECONDS):
+            return
+        self._shown = now
+        self._history.append((now, steps))
+        while len(self._history) > 2 and now - self._history[1][0] > WINDOW_SECONDS:
+            self._history.popleft()
+        parts = [f"{steps:,}/{self._total:,}", *(f"{label} {value:.5g}" for label, value in self.returns.items())]
+        then, earlier = self._history[0]
+        if steps > earlier and now > then:
+            speed = (steps - earlier) / (now - then)
+            left = timedelta(seconds=round((self._total - steps) / speed))
+            parts += [f"{speed:,.{0 if speed >= 10 else 2}f} steps/s", f"{left} left"]
+        if self._live:
+            self._bar.update(self._task, completed=steps, description="  ".join(parts))
+        else:
+            self.say("  ".join(parts))

@@ -1,0 +1,78 @@
+"""Small environments whose right answers are known."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Catch(gym.Env):
+    """64x64 pixels. Move a paddle under each of 5 falling balls, for 1 point each. Every ball can be reached."""
+
+    CELLS, BALLS = 8, 5
+    observation_space = spaces.Box(0, 255, (64, 64, 3), np.uint8)
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.paddle, self.column = self.np_random.integers(self.CELLS, size=2)
+        self.row = self.balls = 0
+        return self.picture(), {}
+
+    def step(self, action):
+        self.paddle = np.clip(self.paddle + action - 1, 0, self.CELLS - 1)
+        self.row += 1
+        caught = False
+        if self.row == self.CELLS - 1:
+            caught = self.paddle == self.column
+            self.row, self.column, self.balls = 0, self.np_random.integers(self.CELLS), self.balls + 1
+        return self.picture(), float(caught), False, self.balls == self.BALLS, {}
+
+    def picture(self):
+        cells = np.zeros((self.CELLS, self.CELLS, 3), np.uint8)
+        cells[self.row, self.column] = (255, 200, 0)
+        cells[-1, self.paddle] = (0, 160, 255)
+        return cells.repeat(64 // self.CELLS, 0).repeat(64 // self.CELLS, 1)
+
+
+class Counter(gym.Env):
+    """Shows how many steps the episode has had, and rewards each with that number. It ends after `length`."""
+
+    observation_space = spaces.Box(0, np.inf, (1,), np.float64)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=3, terminal=False):
+        self.length, self.terminal, self.calls = length, terminal, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = 0
+        return np.zeros(1), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.count += 1
+        self.calls += 1
+        over = self.count == self.length
+        return np.array([self.count], float), self.count, over and self.terminal, over and not self.terminal, {}
+
+
+class Nested(gym.Env):
+    """Every kind of space at once. It refuses an action outside its space."""
+
+    observation_space = spaces.Dict(
+        arm=spaces.Dict(q=spaces.Box(-1, 1, (7,), np.float64), grip=spaces.Discrete(2, start=-1)),
+        cam=spaces.Box(0, 255, (3, 20, 24), np.uint8),
+        switches=spaces.Tuple([spaces.MultiBinary(3), spaces.MultiDiscrete([3, 5])]),
+    )
+    action_space = spaces.Dict(move=spaces.Box(0, 10, (2,), np.float64), tool=spaces.MultiDiscrete([3, 2, 2]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        self.count = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.count += 1
+        return self.observation_space.sample(), action["move"][0], self.count == 6, False, {}
