@@ -31,7 +31,7 @@ def case(request):
         gradients, report = compiled(learner.gradients)(state, batch, 0.0, KEY)
         update, after, losses = compiled(learner.update), state, []
         for _ in range(3):
-            after, _, metrics = update(after, batch, 0.0, KEY)
+            after, _, metrics = update(after, batch, 0.0, 0.0, KEY)
             losses.append(metrics["loss/total"])
     return SimpleNamespace(recorded=recorded, gradients=gradients, report=report, after=after, losses=losses)
 

@@ -10,9 +10,10 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 import reverie
-from reverie.core.options import Option, choices, documented_options, suggestion
+from reverie.core.options import Option, choices, documented_options, suggestion, to_options
 from reverie.errors import ReverieError
 from reverie.online.config import ADJUSTABLE, TrainConfig
+from reverie.online.presets import resolve
 
 ENV_HELP = "A Gymnasium id, module:callable, atari/GAME or dmc/DOMAIN_TASK."
 RUN_HELP = "The run's folder."
@@ -35,8 +36,8 @@ def json_object(text: str) -> dict[str, Any]:
         raise argparse.ArgumentTypeError(f"""{text} is not a JSON object such as '{{"g": 9.8}}'""") from None
 
 
-def add_option(group: Any, option: Option, shown: bool = True) -> None:
-    flag, text = "--" + option.name.replace("_", "-"), option.help if shown else argparse.SUPPRESS
+def add_option(group: Any, option: Option, text: str) -> None:
+    flag = "--" + option.name.replace("_", "-")
     if option.kind is bool:
         group.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
     else:
@@ -58,6 +59,7 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, prog="reverie")
 
     training = add_command(commands, "train", train, "Learn online, in an environment.", "ENV")
+    training.epilog = "Defaults in brackets are for vector observations with no preset."
     training.add_argument("env", metavar="ENV", help=ENV_HELP)
     training.add_argument("--out", metavar="FOLDER", help="A new or empty folder. By default a new one under runs/.")
 
@@ -68,11 +70,15 @@ def build_parser() -> Parser:
     for command in (training, resuming):
         command.add_argument("--eval-env", metavar="ENV", help="Evaluate here, and not in copies of the environment.")
         command.add_argument("--quiet", action="store_true", help="Show no progress.")
+    defaults = to_options(resolve({}))
     for section in fields(TrainConfig):
         group = training.add_argument_group(str(section.type.__doc__).rstrip(".").lower())
         for option in documented_options(section.type):
-            add_option(group, option)
-            add_option(resuming, option, shown=option.name in (*ADJUSTABLE, "alpha_schedule"))
+            default = defaults[option.name]
+            add_option(group, option, option.help if default is None else f"{option.help} [{default}]")
+            # The other options are accepted too, so that a change to one is refused by name.
+            shown = option.name in (*ADJUSTABLE, "alpha_schedule")
+            add_option(resuming, option, option.help if shown else argparse.SUPPRESS)
 
     scoring = add_command(commands, "evaluate", evaluate, "Score a run's policy.", "RUN")
     scoring.add_argument("policy", metavar="RUN", help="The run's folder, or its policy.npz.")

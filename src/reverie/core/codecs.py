@@ -79,7 +79,8 @@ def resized(image: np.ndarray, height: int, width: int) -> np.ndarray:
     if image.shape[:2] == (height, width):
         return image
     planes = [image] if image.shape[2] == 3 else np.moveaxis(image, 2, 0)
-    return np.dstack([Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in planes])
+    scaled = (Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in planes)
+    return np.dstack([np.asarray(plane) for plane in scaled])
 
 
 class ObservationCodec:

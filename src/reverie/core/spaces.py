@@ -65,7 +65,7 @@ def assemble(space: spaces.Space, values: dict[tuple[str | int, ...], Any], path
             return {key: assemble(part, values, (*path, key)) for key, part in space.spaces.items()}
         case spaces.Tuple():
             return tuple(assemble(part, values, (*path, index)) for index, part in enumerate(space.spaces))
-    return values[path] if path in values else np.zeros(space.shape, space.dtype)  # type: ignore[arg-type]
+    return values[path] if path in values else np.zeros(space.shape, space.dtype)
 
 
 def describe(space: Any) -> dict[str, Any]:

@@ -2,11 +2,11 @@
 
 import importlib
 import importlib.util
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -30,8 +30,8 @@ def with_default_repeat(config: EnvConfig, env: EnvLike) -> EnvConfig:
 def import_attribute(reference: str) -> Any:
     """The object that `module:name` refers to, or None if the module has no such attribute."""
     module, _, name = reference.partition(":")
-    if os.getcwd() not in sys.path:  # as for `python -m`; an installed command does not search there
-        sys.path.append(os.getcwd())
+    if (here := str(Path.cwd())) not in sys.path:  # as for `python -m`; an installed command does not search there
+        sys.path.append(here)
     try:
         return getattr(importlib.import_module(module), name, None)
     except (ImportError, ValueError, TypeError) as error:

@@ -92,6 +92,8 @@ class LearnerConfig:
     """Bins of the critic."""
     learning_rate: Positive = 4e-5
     """The rate of the one optimiser."""
+    learning_rate_decay: Fraction = 0.0
+    """The share of the rate that is taken away, linearly, by the end of the budget."""
     warmup_updates: Natural = 1000
     """Updates over which the rate rises from zero."""
     gradient_clip: Positive = 0.3

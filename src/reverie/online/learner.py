@@ -55,12 +55,15 @@ class Learner:
         return TrainState(agent, jax.tree.map(np.copy, agent.critic), ReturnRange(constant(0), constant(0)), statistics)
 
     def update(
-        self, state: TrainState, batch: Sequences, alpha: Scalar, key: PRNGKeyArray
+        self, state: TrainState, batch: Sequences, alpha: Scalar, progress: Scalar, key: PRNGKeyArray
     ) -> tuple[TrainState, dict[str, Array], Metrics]:
-        """The next state, the memory to write back to replay as [time, batch, ...], and metrics."""
+        """The next state, the memory to write back to replay as [time, batch, ...], and metrics.
+
+        `progress` is the share of the run's budget that has been spent.
+        """
         gradients, report = self.gradients(state, batch, alpha, key)
         changes, statistics = self.optimiser.update(gradients, state.optimiser, state.agent)
-        agent = optax.apply_updates(state.agent, changes)
+        agent = optax.tree.add_scale(state.agent, 1 - self.config.learning_rate_decay * progress, changes)
         slow_critic = optax.incremental_update(agent.critic, state.slow_critic, self.config.slow_critic_rate)
         memory = state.agent.model.memory(report.states)
         memory = {name: x.reshape(*batch.steps.reward.shape, *x.shape[1:]) for name, x in memory.items()}

@@ -78,15 +78,15 @@ class Loop:
             self.steps, self._log_size, self._seconds_before = header["steps"], header["log_size"], header["seconds"]
             self.trainer.restore(stored)
 
-    def run(self) -> None:
-        """Train to the end of the budget. Unless the weights diverge, any stop leaves a checkpoint of that moment."""
+    def run(self, first: Step) -> None:
+        """Train from the stream's `first` step. Unless the weights diverge, any stop leaves a checkpoint."""
         self._began = time.monotonic()
         log = MetricLog(self.folder, self.steps, self._log_size)
         with closing(log) as self._log, deferred_interrupts() as self._interrupt:
             if not self.folder.checkpoint.exists():
                 self._save()
             try:
-                self._train()
+                self._train(first)
             except Diverged:
                 raise
             except Exception:
@@ -96,10 +96,9 @@ class Loop:
         if self._interrupt.is_set():
             raise KeyboardInterrupt(f"Stopped at step {self.steps:,}. Continue with: reverie resume {self.folder.path}")
 
-    def _train(self) -> None:
+    def _train(self, step: Step) -> None:
         run = self.config.run
         self._window, saved = Window(self.steps), time.monotonic()
-        step = self.stream.reset(np.random.SeedSequence([run.seed, self.steps]))
         actions = self.trainer.act(step)
         while self.steps < run.steps and not self._interrupt.is_set():
             before = self.steps
@@ -112,11 +111,11 @@ class Loop:
                 self._learn()
 
             finished = self.steps == run.steps
+            if finished or before // run.log_every < self.steps // run.log_every:
+                self._write_window()
             if self.evaluate and (finished or before // self.eval_every < self.steps // self.eval_every):
                 with self._window.timing("eval"):
                     self._evaluate(self.evaluate)
-            if finished or before // run.log_every < self.steps // run.log_every:
-                self._write_window()
             if not finished and time.monotonic() - saved >= run.checkpoint_seconds:
                 self._save()
                 saved = time.monotonic()
@@ -132,7 +131,7 @@ class Loop:
     def _learn(self) -> None:
         while self.trainer.updates_due > 0 and not self._interrupt.is_set():
             alpha = self.alpha(self.steps)
-            metrics = self.trainer.update(alpha)
+            metrics = self.trainer.update(alpha, self.steps / self.config.run.steps)
             if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
                 raise Diverged(
                     f"Training diverged at update {self.trainer.counters.updates}: {broken[0]} is not finite. The last "

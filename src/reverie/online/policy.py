@@ -114,7 +114,8 @@ class Policy:
         if isinstance(observations, Mapping | tuple):
             observations = iterate(batch_space(self.observation_space, batch), observations)
         actions, state = self.act(state, list(observations), key, 0, greedy=greedy, is_first=is_first)
-        return concatenate(self.action_space, actions, create_empty_array(self.action_space, batch)), state
+        batched: Any = create_empty_array(self.action_space, batch)
+        return concatenate(self.action_space, actions, batched), state
 
     def act(
         self,

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 import jax
 import numpy as np
 import psutil
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from reverie.core.codecs import Observations
 from reverie.core.compilation import compiled
@@ -23,6 +23,10 @@ from reverie.runs.arrays import Stored
 
 PURPOSES = ACTING, LEARNING, SAMPLING = range(3)
 MEMORY_SHARE = 0.8
+
+
+def as_key(draw: Array) -> PRNGKeyArray:
+    return jax.random.wrap_key_data(draw, impl="threefry2x32")
 
 
 def controller_of(state: TrainState) -> Controller:
@@ -96,11 +100,11 @@ class Trainer:
             counters.prefill_rows = counters.rows
         return actions
 
-    def update(self, alpha: float) -> dict[str, float]:
+    def update(self, alpha: float, progress: float) -> dict[str, float]:
         rng = np.random.default_rng(self._draw(SAMPLING, self.counters.updates))
         batch, places = self.replay.sample(self._config.learner.batch_size, rng)
         draw = self._draw(LEARNING, self.counters.updates)
-        self._state, memory, metrics = self._update(self._state, batch, np.float32(alpha), draw)
+        self._state, memory, metrics = self._update(self._state, batch, *np.float32([alpha, progress]), draw)
         self.replay.refresh(places, memory)
         self.counters.updates += 1
         return {name: float(value) for name, value in metrics.items()}
@@ -124,13 +128,11 @@ class Trainer:
         self, packed: Packed[Controller], state: PolicyState, observations: Observations, is_first: Array, draw: Array
     ) -> tuple[PolicyState, dict[str, Array]]:
         controller = packed.unpack()
-        state = controller.act(state, observations, is_first, jax.random.wrap_key_data(draw, impl="threefry2x32"))
+        state = controller.act(state, observations, is_first, as_key(draw))
         return state, controller.model.memory(state.latent)
 
     def _traced_update(
-        self, packed: Packed[TrainState], batch: Sequences, alpha: Array, draw: Array
+        self, packed: Packed[TrainState], batch: Sequences, alpha: Array, progress: Array, draw: Array
     ) -> tuple[Packed[TrainState], dict[str, Array], Metrics]:
-        state, memory, metrics = self._learner.update(
-            packed.unpack(), batch, alpha, jax.random.wrap_key_data(draw, impl="threefry2x32")
-        )
+        state, memory, metrics = self._learner.update(packed.unpack(), batch, alpha, progress, as_key(draw))
         return replace(packed, leaves=jax.tree.leaves(state)), memory, metrics

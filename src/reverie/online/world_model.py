@@ -43,7 +43,7 @@ class WorldModel(Protocol[State]):
     """A pytree of weights. A state is any pytree of arrays whose last axis is the batch."""
 
     def initial_state(self, batch: int) -> State:
-        """The state before anything is observed."""
+        """The state before anything is observed. Observing from it, after a zero action, is like `is_first`."""
 
     def features(self, state: State) -> Activations:
         """What the actor and the critic see of `state`."""

@@ -1,0 +1,129 @@
+"""Assembling an online run, new or resumed, from its resolved config."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import jax
+import numpy as np
+
+from reverie.api.agents import build_agent
+from reverie.api.policies import require_matching_spaces, save_policy
+from reverie.api.runs import describe_env
+from reverie.core.options import to_options
+from reverie.core.trees import count_parameters
+from reverie.envs.source import EnvLike, EnvSource, suite_of
+from reverie.envs.stream import EnvStream
+from reverie.online import presets
+from reverie.online.agent import Agent
+from reverie.online.config import TrainConfig
+from reverie.online.evaluation import PARALLEL_EPISODES, Evaluation, play_episodes
+from reverie.online.loop import Evaluator, Loop
+from reverie.online.optimism import Schedule, alpha_schedule
+from reverie.online.policy import Controller, Policy
+from reverie.online.trainer import Trainer
+from reverie.reports.curve import draw_curve
+from reverie.runs.folder import RunFolder, library_versions
+from reverie.runs.progress import Display
+
+
+@dataclass(frozen=True)
+class Launch:
+    config: TrainConfig
+    folder: RunFolder
+    source: EnvSource
+    eval_env: EnvLike | None
+    schedule: Schedule | None
+    quiet: bool
+
+    def run(self, envs: Sequence[gym.Env], resume_at: int | None = None) -> None:
+        """Build everything first, so that what can be refused is refused before the folder is touched. Then train."""
+        config, run, folder = self.config, self.config.run, self.folder
+        alpha = alpha_schedule(config.optimism, run.steps, self.schedule)
+        stream = EnvStream(envs, config.env.image_size)
+        first = stream.reset(np.random.SeedSequence([run.seed, resume_at or 0]))
+        rng = np.random.default_rng(run.seed) if resume_at is None else None
+        trainer = Trainer(build_agent(config, stream.observations.layout, stream.actions.layout, rng), first, config)
+        description = self._description()
+        spaces = stream.observations.space, stream.actions.space
+
+        with self._evaluator(stream) as evaluate, folder.writing(), Display(run.steps, self.quiet) as display:
+            loop = Loop(
+                trainer=trainer,
+                stream=stream,
+                config=config,
+                folder=folder,
+                display=display,
+                alpha=alpha,
+                save_policy=partial(save_policy, folder.policy, description, *spaces),
+                evaluate=evaluate,
+                eval_every=self._eval_every,
+            )
+            if resume_at is None:
+                folder.require_vacant()  # again, now that no other process can claim it
+            else:
+                loop.restore()
+            if loop.steps < run.steps:
+                folder.write_config(description)
+                display.say(self._introduction(stream, trainer.state.agent))
+                loop.run(first)
+            else:
+                display.say(f"The run is complete at {loop.steps:,} steps. Raise steps to go on.")
+            draw_curve(folder, self.source.name)
+
+    @property
+    def _eval_every(self) -> int:
+        run = self.config.run
+        if self.source.is_instance and (self.eval_env is None or self.eval_env is self.source.env):
+            return run.steps  # evaluating in the one instance would cut a training episode short
+        return run.eval_every or max(5000, run.steps // 10)
+
+    @contextmanager
+    def _evaluator(self, stream: EnvStream) -> Iterator[Evaluator | None]:
+        run, trained_in, source = self.config.run, describe_env(self.source), self.source
+        if self.eval_env is not None:
+            kwargs = source.kwargs if self.eval_env == source.env else None
+            source = EnvSource(self.eval_env, self.config.env, kwargs)
+        seed = int(np.random.default_rng(run.seed).integers(2**30))  # the same episodes each time
+
+        def evaluate(controller: Controller, abandon: Callable[[], bool]) -> Evaluation:
+            policy = Policy(controller, stream.observations, stream.actions, self.config.env, trained_in)
+            return play_episodes(policy, envs, run.eval_episodes, seed, abandon=abandon)
+
+        with source.open(min(run.eval_episodes, PARALLEL_EPISODES)) as envs:
+            if envs:
+                require_matching_spaces(envs[0], source.name, stream.observations.space, stream.actions.space)
+            yield evaluate if envs else None
+
+    def _description(self) -> dict[str, Any]:
+        return {
+            "env": describe_env(self.source),
+            "options": to_options(self.config),
+            "departures": presets.departures(self.config),
+            "versions": library_versions(),
+        }
+
+    def _introduction(self, stream: EnvStream, agent: Agent) -> str:
+        """What was understood, and what is about to happen."""
+        config, run = self.config, self.config.run
+        protocol = f"{run.envs} at once, action repeat {config.env.action_repeat}"
+        protocol += f", sticky actions {config.env.sticky_actions}" if suite_of(self.source.env) == "atari" else ""
+        kind = "DreamerV3" if config.optimism.optimism == "none" else "Optimistic DreamerV3"
+        device = f"{config.learner.precision} on {jax.default_backend()}"
+        when = "at the end" if self._eval_every >= run.steps else f"every {self._eval_every:,} steps"
+        lines = {
+            "environment": f"{self.source.name}, {protocol}",
+            "observations": stream.observations.layout,
+            "actions": stream.actions.layout,
+            "agent": f"{kind}, {count_parameters(agent):,} parameters, {device}",
+            "schedule": f"{run.steps:,} steps, {run.train_ratio / config.learner.batch_steps:.3g} updates per step",
+            "evaluation": f"{run.eval_episodes} episodes {when}" if run.eval_episodes else "off",
+            "folder": self.folder.path,
+        }
+        if run.preset:
+            changes = [f"{name} {d['used']} (not {d['preset']})" for name, d in presets.departures(config).items()]
+            lines["preset"] = run.preset + (f", except {', '.join(changes)}" if changes else "")
+        return "\n".join(f"{label:<14}{text}" for label, text in lines.items())

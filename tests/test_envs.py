@@ -1,0 +1,186 @@
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from tasks import Counter
+
+from reverie import ReverieError
+from reverie.envs.config import EnvConfig
+from reverie.envs.source import EnvSource
+from reverie.envs.stream import EnvStream
+
+needs_atari = pytest.mark.skipif(not find_spec("ale_py"), reason="needs the atari extra")
+needs_dmc = pytest.mark.skipif(not find_spec("dm_control"), reason="needs the dmc extra")
+
+
+def opened(env, kwargs=None, count=1, **config):
+    return EnvSource(env, EnvConfig(**config), kwargs).open(count)
+
+
+def record(envs, count, limit=9):
+    stream = EnvStream(envs, 64)
+    steps, episodes = [stream.reset(np.random.SeedSequence(0))], []
+    for _ in range(count):
+        step, ended = stream.step(np.ones((len(envs), stream.actions.layout.width)), limit)
+        steps.append(step)
+        episodes += ended
+    return steps, episodes
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_an_episode_keeps_its_final_observation_and_its_kind_of_ending(terminal):
+    steps, episodes = record([Counter(3, terminal)], 5)
+    assert [step.observation["reals"].item() for step in steps] == [0, 1, 2, 3, 0, 1]
+    assert [step.reward.item() for step in steps] == [0, 1, 2, 3, 0, 1]
+    assert [step.is_first.item() for step in steps] == [True, False, False, False, True, False]
+    assert [(step.terminated.item(), step.truncated.item()) for step in steps if step.is_last] == [
+        (terminal, not terminal)
+    ]
+    assert episodes == [(6, 3)]
+
+
+def test_no_more_decisions_are_played_than_the_limit():
+    envs = [Counter(), Counter(), Counter()]
+    record(envs, 1, limit=2)
+    assert [env.calls for env in envs] == [1, 1, 0]
+
+
+def test_action_repeat_sums_rewards_and_the_time_limit_counts_decisions():
+    with opened(Counter, {"length": 99}, action_repeat=2, time_limit=2) as envs:
+        steps, episodes = record(envs, 2)
+    assert [step.reward.item() for step in steps] == [0, 1 + 2, 3 + 4]
+    assert steps[-1].truncated
+    assert episodes == [(10, 2)]
+
+
+def test_copies_start_differently_and_repeatably():
+    with opened("CartPole-v1", count=4) as envs:
+        first, again = (record(envs, 0)[0][0].observation["reals"] for _ in range(2))
+    assert len(np.unique(first, axis=0)) == 4
+    np.testing.assert_array_equal(first, again)
+
+
+def test_a_module_can_supply_a_factory_or_register_an_id():
+    with opened("tasks:Counter", {"length": 7}) as (env,):
+        assert env.length == 7
+    with opened("tasks:Pendulum-v1", {"g": 1.5}) as (env,):
+        assert env.unwrapped.g == 1.5
+
+
+def test_only_environments_that_we_made_are_closed():
+    closed = []
+
+    class Closing(Counter):
+        def close(self):
+            closed.append(self)
+
+    with opened(Closing(), count=3) as lent, opened(Closing, count=2) as made:
+        assert len(lent) == 1
+    assert set(closed) == set(made)
+
+
+SHARED = Counter()
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs", "message"),
+    [
+        ("CartPol-v1", None, "Did you mean CartPole-v1"),
+        ("CartPole-v9", None, "v9"),
+        ("no_such_module:make", None, "Cannot import 'no_such_module'"),
+        ("CartPole-v1", {"colour": 1}, "rejects its env_kwargs"),
+        (lambda: None, None, "got NoneType"),
+        (lambda: SHARED, None, "the same environment each time"),
+        (lambda: gym.make_vec("CartPole-v1", 2), None, "vector environment"),
+        pytest.param("atari/Pong", None, "Did you mean atari/pong", marks=needs_atari),
+        pytest.param("dmc/walker-walk", None, "Did you mean dmc/walker_walk", marks=needs_dmc),
+    ],
+)
+def test_a_bad_environment_is_explained(env, kwargs, message):
+    with pytest.raises(ReverieError, match=message), opened(env, kwargs, count=2):
+        pass
+
+
+@pytest.mark.parametrize(("env", "module"), [("atari/pong", "ale_py"), ("dmc/walker_walk", "dm_control")])
+def test_a_missing_extra_is_named(env, module, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ReverieError, match=rf"pip install '\.\[{env.split('/')[0]}\]'"), opened(env):
+        pass
+
+
+def test_a_reward_that_is_not_finite_is_refused():
+    with pytest.raises(ReverieError, match="reward nan"):
+        record([gym.wrappers.TransformReward(Counter(), lambda _: float("nan"))], 1)
+
+
+def atari_memory(seed, **config):
+    with opened("atari/breakout", noops=0, **config) as (env,):
+        env.reset(seed=seed)
+        for action in np.random.default_rng(0).integers(4, size=100):
+            env.step(action)
+        return env.ale.getRAM().tobytes()
+
+
+@needs_atari
+def test_sticky_actions_take_effect_and_are_seeded():
+    assert atari_memory(0, sticky_actions=0) == atari_memory(1, sticky_actions=0)
+    assert atari_memory(0, sticky_actions=0.25) != atari_memory(1, sticky_actions=0.25)
+    assert atari_memory(0, sticky_actions=0.25) == atari_memory(0, sticky_actions=0.25)
+
+
+@needs_atari
+def test_an_atari_step_is_four_frames_and_shows_the_maximum_of_the_last_two():
+    from PIL import Image
+
+    with opened("atari/space_invaders", count=2, sticky_actions=0) as (env, twin):
+        env.reset(seed=0), twin.reset(seed=0)
+        assert env.ale.getEpisodeFrameNumber() <= 30
+        for _ in range(50):
+            observation = env.step(1)[0]
+            screens = [(twin.ale.act(twin.ale.getMinimalActionSet()[1]), twin.ale.getScreenRGB())[1] for _ in range(4)]
+            expected = Image.fromarray(np.maximum(*screens[2:])).resize((64, 64), Image.Resampling.BILINEAR)
+            np.testing.assert_array_equal(observation, expected)
+
+
+@needs_atari
+def test_the_full_atari_protocol():
+    with opened("atari/pong", image_size=96, grayscale=True, all_actions=True) as (env,):
+        assert env.observation_space.contains(env.reset(seed=0)[0])
+        assert (env.observation_space.shape, env.action_space.n) == ((96, 96, 1), 18)
+
+
+@needs_dmc
+def test_a_control_task_shows_every_entry_and_ends_by_time_limit():
+    with opened("dmc/walker_walk", action_repeat=2) as envs:
+        assert EnvStream(envs, 64).observations.layout.reals == (("height", 1), ("orientations", 14), ("velocity", 9))
+        steps, episodes = record(envs, 500)
+        again, _ = record(envs, 0)
+    assert (steps[-1].truncated, steps[-1].terminated, episodes[0].length) == (True, False, 500)
+    np.testing.assert_array_equal(steps[0].observation["reals"], again[0].observation["reals"])
+
+
+@needs_dmc
+def test_control_pixels_render_with_no_display(monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    with opened("dmc/cup_catch", pixels=True) as envs:
+        steps, _ = record(envs, 5)
+    assert steps[0].observation["image"].shape == (1, 64, 64, 3)
+    assert (steps[0].observation["image"] != steps[-1].observation["image"]).any()
+
+
+@needs_dmc
+def test_without_opengl_state_works_and_pixels_say_what_to_install():
+    script = """
+from reverie.envs.source import EnvSource, EnvConfig
+for pixels in (False, True):
+    with EnvSource("dmc/cartpole_swingup", EnvConfig(pixels=pixels)).open(1) as (env,):
+        print(sorted(env.reset()[0]))
+"""
+    variables = {**os.environ, "MUJOCO_GL": "disable"}
+    result = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True, text=True)
+    assert result.stdout == "['position', 'velocity']\n"
+    assert "libosmesa6" in result.stderr

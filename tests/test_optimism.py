@@ -1,0 +1,186 @@
+import math
+from functools import cache
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from tiny import TINY, learner_and_state, random_batch
+
+from reverie import ReverieError
+from reverie.core.codecs import ActionLayout
+from reverie.core.distributions import Categorical, TwoHot
+from reverie.core.trees import named_arrays
+from reverie.envs.stream import Step
+from reverie.online.agent import Agent
+from reverie.online.config import OptimismConfig
+from reverie.online.learner import Learner
+from reverie.online.optimism import alpha_schedule
+from reverie.online.presets import resolve
+from reverie.online.replay import Sequences
+from reverie.online.world_model import Fit, Outcome
+
+KEY = jax.random.key(0)
+STATES, ACTIONS, DISCOUNT, HORIZON = 3, 2, 0.9, TINY["imagination_horizon"]
+REWARDS = np.array([0.0, -0.5, 1.0], np.float32)
+
+
+class Tabular(eqx.Module):
+    """An MDP with softmax transitions as a world model. States are one-hot, and every rollout starts in state 0."""
+
+    logits: jax.Array  # [state, action, next state]
+
+    def initial_state(self, batch):
+        return jnp.zeros((STATES, batch)).at[0].set(1)
+
+    def features(self, state):
+        return state
+
+    def fit(self, batch, key):
+        return Fit(jnp.zeros(()), self.initial_state(batch.steps.reward.size), {})
+
+    def next_state(self, state, action):
+        return Categorical(jnp.einsum("san,sb,ab->nb", self.logits, state, action), STATES)
+
+    def imagine(self, state, action, key):
+        return self.next_state(state, action).sample(key)
+
+    def outcome(self, state):
+        return Outcome(REWARDS @ state, jnp.full(state.shape[-1], DISCOUNT))
+
+    def transition(self, state, action, next_state, reach):
+        distribution = self.next_state(state, action)
+        return distribution.log_prob(next_state), distribution.entropy()
+
+
+def with_random_output(head, rng):
+    """A two-hot head starts at zero. Make it depend on its input, within the three middle bins."""
+    bias = np.where(abs(np.arange(41) - 20) <= 1, 0, -80).astype(np.float32)
+    kernel = rng.standard_normal(head.out.kernel.shape, np.float32)
+    return eqx.tree_at(lambda head: (head.out.kernel, head.out.bias), head, (kernel, bias))
+
+
+def tabular_gradient(alpha, eta, with_critic):
+    """The agent, and the gradient that the learner gives its transition logits from 200,000 rollouts."""
+    rng = np.random.default_rng(0)
+    config = resolve(TINY | {"return_lambda": 1.0, "eta": eta})
+    model = Tabular(rng.standard_normal((STATES, ACTIONS, STATES), np.float32))
+    agent = Agent(model, ActionLayout(classes=(ACTIONS,)), config.learner, rng)
+    agent = eqx.tree_at(lambda agent: agent.actor.logits.kernel, agent, replace_fn=lambda kernel: 100 * kernel)
+    if with_critic:
+        agent = eqx.tree_at(lambda agent: agent.critic, agent, with_random_output(agent.critic, rng))
+    learner, never = Learner(config.learner, config.optimism), np.zeros((8, 25_000), bool)
+    batch = Sequences(Step({}, never.astype(np.float32), never, never, never), None, {})
+    gradients, report = jax.jit(learner.gradients)(learner.initial_state(agent), batch, alpha, KEY)
+    assert report.return_range.scale == 1
+    return agent, gradients.model.logits
+
+
+def state_distributions(logits, policy):
+    transitions = jnp.einsum("as,san->sn", policy, jax.nn.softmax(logits))
+    return [jnp.linalg.matrix_power(transitions, t)[0] for t in range(HORIZON + 1)]
+
+
+@pytest.mark.parametrize("with_critic", [False, True])
+def test_the_gradient_is_that_of_the_expected_return(with_critic):
+    """Eq. 5: the estimator's expectation is ∇J, whatever the baseline. J ends with the critic's value."""
+    agent, gradient = tabular_gradient(alpha=1.0, eta=0.0, with_critic=with_critic)
+    policy, values = agent.actor(jnp.eye(STATES)).parts[0].probs[0], TwoHot(agent.critic(jnp.eye(STATES))).mean()
+    assert (np.ptp(values) > 0.5) == with_critic
+
+    def expected_return(logits):
+        visits = state_distributions(logits, policy)
+        rewards = sum(DISCOUNT**t * visits[t + 1] @ REWARDS for t in range(HORIZON))
+        return rewards + DISCOUNT**HORIZON * visits[HORIZON] @ values
+
+    exact = jax.grad(expected_return)(agent.model.logits)
+    # The loss is a mean over the horizon, and its weights include the start state's discount.
+    np.testing.assert_allclose(-gradient * HORIZON / DISCOUNT, exact, atol=0.02 * np.abs(exact).max())
+
+
+def test_the_entropy_term_raises_the_entropy_of_visited_transitions():
+    agent, gradient = tabular_gradient(alpha=0.0, eta=0.5, with_critic=False)
+    policy = agent.actor(jnp.eye(STATES)).parts[0].probs[0]
+    visits = state_distributions(agent.model.logits, policy)
+    occupancy = sum(DISCOUNT ** (t + 1) * visits[t] for t in range(HORIZON))[:, None] * policy.T / HORIZON
+
+    def entropy(logits):
+        return -jnp.sum(occupancy[..., None] * jax.nn.softmax(logits) * jax.nn.log_softmax(logits))
+
+    exact = -0.5 * jax.grad(entropy)(agent.model.logits)
+    np.testing.assert_allclose(gradient, exact, atol=0.02 * np.abs(exact).max())
+
+
+@cache
+def dreamer(**options):
+    """The compiled gradient, and a state whose reward head prefers some latents to others."""
+    learner, state = learner_and_state(eta=0.0, **options)
+    reward = with_random_output(state.agent.model.reward, np.random.default_rng(2))
+    return jax.jit(learner.gradients), eqx.tree_at(lambda state: state.agent.model.reward, state, reward)
+
+
+def optimistic_gradient(gradients, state, key):
+    (with_alpha, _), (without, _) = (gradients(state, random_batch(32), alpha, key) for alpha in (1.0, 0.0))
+    return optax.tree.sub(with_alpha, without)
+
+
+@pytest.mark.parametrize(
+    ("reach", "moved"), [("head", ("model/rssm/prior/",)), ("transition", ("model/rssm/prior/", "model/rssm/core/"))]
+)
+def test_each_reach_moves_exactly_its_parameters(reach, moved):
+    gradient = named_arrays(optimistic_gradient(*dreamer(reach=reach), KEY))
+    assert {name for name in gradient if gradient[name].any()} == {name for name in gradient if name.startswith(moved)}
+
+
+@pytest.mark.parametrize("reach", ["head", "transition"])
+def test_optimism_raises_the_imagined_return_of_a_fixed_policy(reach):
+    gradients, start = dreamer(reach=reach)
+
+    def imagined_return(state):
+        return float(gradients(state, random_batch(32), 0.0, jax.random.key(999))[1].rollout.target[0].mean())
+
+    def descend(rate):
+        state = start
+        for key in jax.random.split(KEY, 30):
+            gradient = optimistic_gradient(gradients, state, key)
+            state = state._replace(
+                agent=jax.tree.map(lambda w, g: np.asarray(w) - rate * np.asarray(g), state.agent, gradient)
+            )
+        return state
+
+    before = imagined_return(start)
+    assert imagined_return(descend(3.0)) > before + 0.1
+    assert imagined_return(descend(-3.0)) < before - 0.1
+
+
+@pytest.mark.parametrize("reach", ["head", "transition"])
+def test_zero_weights_give_the_plain_agent(reach):
+    (plain, plain_report), (zeroed, zeroed_report) = (
+        gradients(state, random_batch(32), 0.0, KEY)
+        for gradients, state in (dreamer(optimism="none"), dreamer(reach=reach))
+    )
+    for name, expected in named_arrays(plain).items():
+        np.testing.assert_allclose(named_arrays(zeroed)[name], expected, rtol=0, atol=1e-6 * abs(expected).max())
+    assert zeroed_report.metrics.keys() - plain_report.metrics.keys() == {
+        "optimism/advantage_term",
+        "optimism/entropy_term",
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "factor"),
+    [("constant", 1), ("inverse-sqrt", 0.1), ("logarithmic", 1 / math.log(math.e + 100)), ("linear", 0.75)],
+)
+def test_schedules(name, factor):
+    alpha = alpha_schedule(OptimismConfig(alpha=0.5, alpha_schedule=name), budget=400)
+    assert alpha(0) == 0.5
+    assert alpha(100) == pytest.approx(0.5 * factor)
+
+
+def test_a_custom_schedule_must_give_a_weight():
+    alpha = alpha_schedule(OptimismConfig(alpha_schedule="custom"), 400, lambda steps: 1 - steps / 10)
+    assert alpha(5) == 0.5
+    with pytest.raises(ReverieError, match=r"alpha_schedule\(20\)"):
+        alpha(20)

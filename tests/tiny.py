@@ -1,0 +1,34 @@
+"""The smallest agent that still has every part."""
+
+import numpy as np
+
+from reverie.api.agents import build_agent
+from reverie.core.codecs import ActionLayout, ObservationLayout
+from reverie.envs.stream import Step
+from reverie.online.learner import Learner
+from reverie.online.presets import resolve
+from reverie.online.replay import Sequences
+
+TINY = {
+    **{"recurrent_size": 16, "blocks": 2, "latents": 4, "classes": 3, "width": 8, "depth": 1, "conv_channels": 2},
+    **{"actor_critic_width": 8, "actor_critic_depth": 1, "reward_bins": 41, "value_bins": 41, "warmup_updates": 0},
+    **{"batch_size": 4, "sequence_length": 8, "imagination_starts": 8, "imagination_horizon": 4},
+}
+
+
+def learner_and_state(**options):
+    config = resolve(TINY | options)
+    agent = build_agent(config, ObservationLayout(reals=(("x", 3),)), ActionLayout(reals=2), np.random.default_rng(0))
+    learner = Learner(config.learner, config.optimism)
+    return learner, learner.initial_state(agent)
+
+
+def random_batch(size=TINY["batch_size"]):
+    rng, shape = np.random.default_rng(1), (TINY["sequence_length"], size)
+    never = np.zeros(shape, bool)
+    steps = Step({"reals": rng.standard_normal((*shape, 3), np.float32)}, rng.random(shape, np.float32), *[never] * 3)
+    memory = {
+        "h": np.zeros((size, TINY["recurrent_size"]), np.float32),
+        "z": np.zeros((size, TINY["latents"]), np.uint8),
+    }
+    return Sequences(steps, rng.standard_normal((*shape, 2), np.float32), memory)
