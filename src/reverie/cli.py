@@ -59,7 +59,7 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, prog="reverie")
 
     training = add_command(commands, "train", train, "Learn online, in an environment.", "ENV")
-    training.epilog = "Defaults in brackets are for vector observations with no preset."
+    training.epilog = "Values in brackets are the base defaults. The task's spaces, --size and --preset change some."
     training.add_argument("env", metavar="ENV", help=ENV_HELP)
     training.add_argument("--out", metavar="FOLDER", help="A new or empty folder. By default a new one under runs/.")
 

@@ -11,10 +11,10 @@ from reverie.api.launch import Launch
 from reverie.api.policies import require_matching_spaces
 from reverie.api.runs import Run, stored_env, stored_env_kwargs
 from reverie.core import spaces
-from reverie.core.codecs import ObservationCodec
 from reverie.core.compilation import default_precision
 from reverie.core.options import checked_options, from_options
 from reverie.envs.source import EnvLike, EnvSource, import_attribute, suite_of
+from reverie.envs.stream import EnvStream
 from reverie.errors import ReverieError
 from reverie.online import presets
 from reverie.online.config import ADJUSTABLE, TrainConfig
@@ -48,9 +48,8 @@ def train(
     if source.is_instance and given.setdefault("envs", 1) > 1:
         raise ReverieError("envs cannot exceed 1 for an environment that is already made. Pass its id or factory.")
     with source.open(1) as (first,):
-        config = presets.resolve(
-            given, suite, ObservationCodec(first.observation_space, source.config.image_size).layout
-        )
+        probe = EnvStream([first], source.config.image_size)
+        config = presets.resolve(given, suite, probe.observations.layout, probe.actions.layout)
         learner = replace(config.learner, precision=config.learner.precision or default_precision())
         config = replace(config, env=source.config, learner=learner)
         with source.open(config.run.envs, [first]) as envs:

@@ -9,17 +9,16 @@ from reverie.errors import ReverieError
 from reverie.online.config import TrainConfig
 
 if TYPE_CHECKING:
-    from reverie.core.codecs import ObservationLayout
+    from reverie.core.codecs import ActionLayout, ObservationLayout
 
 Options = dict[str, Any]
 
 
 def published_size(width: int) -> Options:
-    narrow = width // 16
-    sizes = {"recurrent_size": 8 * width, "width": width, "classes": narrow, "conv_channels": narrow}
-    return {**sizes, "blocks": 8, "latents": 32, "depth": 3, "reward_bins": 255, "value_bins": 255} | {
-        "actor_critic_width": width,
-        "actor_critic_depth": 3,
+    return {
+        **{"recurrent_size": 8 * width, "blocks": 8, "latents": 32, "classes": width // 16},
+        **{"width": width, "depth": 3, "conv_channels": width // 16, "reward_bins": 255},
+        **{"actor_critic_width": width, "actor_critic_depth": 3, "value_bins": 255},
     }
 
 
@@ -49,7 +48,7 @@ LAPTOP: Options = {
     "classes": 4,
     "width": 64,
     "depth": 2,
-    "conv_channels": 2,
+    "conv_channels": 4,
     "reward_bins": 63,
     "value_bins": 63,
     "actor_critic_width": 64,
@@ -57,22 +56,49 @@ LAPTOP: Options = {
     "sequence_length": 16,
     "imagination_starts": 8,
     "discount": 0.99,
+    "free_nats": 0.2,
+    "actor_entropy": 3e-3,
+    "pixel_loss": "cross-entropy",
     "learning_rate": 1e-3,
+    "learning_rate_decay": 0.9,
     "warmup_updates": 50,
+}
+LAPTOP_CONTINUOUS: Options = {"train_ratio": 64, "actor_entropy": 3e-4}
+LAPTOP_PIXELS: Options = {
+    "train_ratio": 16,
+    "batch_size": 8,
+    "sequence_length": 8,
+    "learning_rate": 2e-3,
+    "free_nats": 1,
 }
 
 
-def laptop_options(observations: "ObservationLayout | None") -> Options:
-    """Settings that learn in minutes on a CPU."""
-    return dict(LAPTOP)
+def laptop_options(
+    size: str | None, observations: "ObservationLayout | None", actions: "ActionLayout | None"
+) -> Options:
+    """Settings that learn in minutes on a CPU, chosen from the task's spaces."""
+    options = dict(LAPTOP)
+    if actions and actions.reals:
+        options |= LAPTOP_CONTINUOUS
+    if observations and observations.image:
+        options |= LAPTOP_PIXELS
+    if observations and observations.vector_width:
+        # The loss is a sum over entries. With few of them it would be lost beside the divergences.
+        options["vector_weight"] = max(1, 128 / observations.vector_width)
+    if size:
+        options["learning_rate"] *= LAPTOP["width"] / WIDTHS[size]
+    return options
 
 
 def resolve(
-    given: Mapping[str, Any], suite: str | None = None, observations: "ObservationLayout | None" = None
+    given: Mapping[str, Any],
+    suite: str | None = None,
+    observations: "ObservationLayout | None" = None,
+    actions: "ActionLayout | None" = None,
 ) -> TrainConfig:
-    """The whole config for the checked options `given`. Its `env` section does not depend on `observations`."""
+    """The whole config for the checked options `given`. Its `env` section does not depend on the spaces."""
     preset = given.get("preset")
-    base = dict(PRESETS[preset]) if preset else laptop_options(observations)
+    base = PRESETS[preset] if preset else laptop_options(given.get("size"), observations, actions)
     if preset and suite != preset_suite(preset):  # another environment takes the agent's settings alone
         base = {name: value for name, value in base.items() if not hasattr(EnvConfig, name)}
     size = given.get("size") or base.get("size")

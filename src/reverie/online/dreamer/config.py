@@ -1,7 +1,7 @@
 """The sizes and loss weights of DreamerV3's world model. The defaults are the published 200m model."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -36,8 +36,10 @@ class DreamerConfig:
     """The base d of the convolutions, which have 2d, 3d, 4d and 4d channels."""
     reward_bins: Bins = 255
     """Bins of the reward head."""
-    reconstruction_weight: Weight = 1.0
-    """The weight of the decoder's losses."""
+    vector_weight: Weight = 1.0
+    """The weight of reconstructing vector observations."""
+    pixel_loss: Literal["squared", "cross-entropy"] = "squared"
+    """The published squared error, or cross-entropy, whose gradient survives when the output's sigmoid saturates."""
     dynamics_weight: Weight = 1.0
     """How hard the prior is pulled towards the posterior."""
     representation_weight: Weight = 0.1

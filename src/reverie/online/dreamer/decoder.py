@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import equinox as eqx
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float
 
 from reverie.core.codecs import IMAGE_STRIDE, ObservationLayout, Observations
@@ -88,7 +89,7 @@ class ImageDecoder(eqx.Module):
         self.out = Conv(widths[-1], shape[2], rng)
 
     def __call__(self, state: Latent) -> Images:
-        """Images in [0, 1]."""
+        """The logits of pixel values in [0, 1]."""
         batch, blocks = state.h.shape[-1], len(self.from_h)
         from_h = add_bias(block_product(self.from_h, state.h), self.from_h_bias)
         # Each block makes the whole grid for its own share of the channels.
@@ -97,7 +98,10 @@ class ImageDecoder(eqx.Module):
         x = self.merge(from_h.reshape(batch, *self.grid, -1) + from_z.reshape(batch, *self.grid, -1), axis=-1)
         for conv, norm in self.stages:
             x = norm(conv.after_upsampling(x), axis=-1)
-        return sigmoid(self.out.after_upsampling(x).astype(jnp.float32))
+        return self.out.after_upsampling(x).astype(jnp.float32)
 
-    def loss(self, state: Latent, observations: Observations) -> PerExample:
-        return jnp.sum((self(state) - observations["image"] / 255) ** 2, (1, 2, 3))
+    def loss(self, state: Latent, observations: Observations, kind: str) -> PerExample:
+        logits, target = self(state), observations["image"] / 255
+        if kind == "squared":
+            return jnp.sum((sigmoid(logits) - target) ** 2, (1, 2, 3))
+        return jnp.sum(optax.sigmoid_binary_cross_entropy(logits, target), (1, 2, 3))

@@ -88,9 +88,9 @@ class Dreamer(eqx.Module):
         }
         if self.vector_decoder:
             for name, loss in self.vector_decoder.losses(features, steps.observation).items():
-                weighted[f"decoder/{name}"] = (config.reconstruction_weight, loss)
+                weighted[f"decoder/{name}"] = (config.vector_weight, loss)
         if self.image_decoder:
-            weighted["pixels"] = (config.reconstruction_weight, self.image_decoder.loss(states, steps.observation))
+            weighted["pixels"] = (1.0, self.image_decoder.loss(states, steps.observation, config.pixel_loss))
 
         metrics = {f"loss/{name}": loss.mean() for name, (_, loss) in weighted.items()}
         metrics["model/prior_kl"] = posterior.kl(prior).mean()

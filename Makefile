@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint test-learning extras
+
+demo: $(VENV)/.core  ## Train on CartPole, into a new folder under runs/
+	$(BIN)/reverie train CartPole-v1
+
+test: $(VENV)/.dev  ## Every quick test; those of an extra that is not installed are skipped
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-learning: $(VENV)/.dev extras  ## Check that the default settings learn; about an hour on two cores
+	$(BIN)/pytest -m learning --capture no
+
+extras: $(VENV)/.extras  ## Add Atari and DeepMind Control
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable . && touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[dev]' && touch $@
+
+$(VENV)/.extras: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[atari,dmc]' && touch $@
