@@ -19,7 +19,9 @@ simple_spaces = st.one_of(
         shapes,
         st.sampled_from([np.float32, np.float64, np.int32]),
     ),
-    st.builds(spaces.Discrete, st.integers(1, 5), start=st.integers(-3, 3)),
+    st.builds(
+        spaces.Discrete, st.integers(1, 5), start=st.integers(-3, 3), dtype=st.sampled_from([np.int64, np.int32])
+    ),
     st.builds(spaces.MultiBinary, st.integers(1, 4)),
     st.lists(st.integers(1, 4), min_size=1, max_size=3).map(lambda n: spaces.MultiDiscrete(n, start=[-1] * len(n))),
 )

@@ -93,6 +93,10 @@ SHARED = Counter()
         ("CartPole-v9", None, "v9"),
         ("no_such_module:make", None, "Cannot import 'no_such_module'"),
         ("CartPole-v1", {"colour": 1}, "rejects its env_kwargs"),
+        ("FrozenLake-v1", {"map_name": "5x5"}, "rejects its env_kwargs"),
+        (lambda size: Counter(size), None, "missing 1 required"),
+        (lambda: __import__("no_such_simulator"), None, "needs the module no_such_simulator"),
+        (type("Old", (Counter,), {"reset": lambda self: 0}), None, "cannot be seeded"),
         (lambda: None, None, "got NoneType"),
         (lambda: SHARED, None, "the same environment each time"),
         (lambda: gym.make_vec("CartPole-v1", 2), None, "vector environment"),
@@ -138,12 +142,18 @@ def test_an_atari_step_is_four_frames_and_shows_the_maximum_of_the_last_two():
 
     with opened("atari/space_invaders", count=2, sticky_actions=0) as (env, twin):
         env.reset(seed=0), twin.reset(seed=0)
-        assert env.ale.getEpisodeFrameNumber() <= 30
         for _ in range(50):
             observation = env.step(1)[0]
             screens = [(twin.ale.act(twin.ale.getMinimalActionSet()[1]), twin.ale.getScreenRGB())[1] for _ in range(4)]
             expected = Image.fromarray(np.maximum(*screens[2:])).resize((64, 64), Image.Resampling.BILINEAR)
             np.testing.assert_array_equal(observation, expected)
+
+
+@needs_atari
+def test_episodes_start_with_up_to_thirty_idle_frames():
+    with opened("atari/pong") as (env,):
+        env.reset(seed=0)
+        assert {(env.reset(), env.ale.getEpisodeFrameNumber())[1] for _ in range(150)} == set(range(31))
 
 
 @needs_atari

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reverie.envs.stream import Step
-from reverie.online.replay import Replay, Row
+from reverie.online.replay import PARTS, Replay, Row
 
 LENGTH = 4
 
@@ -20,6 +20,10 @@ def filled(count, rows=100):
     for number in range(count):
         replay.add(row(number))
     return replay
+
+
+def column(replay, name):
+    return np.concatenate([replay.snapshot()[f"{name}/{part}"] for part in range(PARTS)])
 
 
 def sample(replay, size=400):
@@ -49,7 +53,7 @@ def test_refresh_overwrites_the_trained_steps_and_not_the_context():
     replay = filled(8)
     _, places = sample(replay, 1)  # from the queue: rows 1 to 5 of the first stream
     replay.refresh(places, {"h": -np.arange(1, 5).reshape(4, 1, 1)})
-    memory = replay.snapshot()["memory/h"][..., 0]
+    memory = column(replay, "memory/h")[..., 0]
     assert memory[:, 0].tolist() == [0, 1, -1, -2, -3, -4, 6, 7]
     assert memory[:, 1].tolist() == list(range(1000, 1008))
 
@@ -59,9 +63,8 @@ def test_endings():
     replay = filled(2)
     for number, flags in enumerate([{"is_first": True}, {"terminated": True}, {"is_first": True}], 2):
         replay.add(row(number, **flags))
-    stored = replay.snapshot()
-    assert stored["step/truncated"][:, 0].tolist() == [False, True, False, False, False]
-    assert stored["action"][2:, 0, 0].tolist() == [2, 0, 4]
+    assert column(replay, "step/truncated")[:, 0].tolist() == [False, True, False, False, False]
+    assert column(replay, "action")[2:, 0, 0].tolist() == [2, 0, 4]
 
 
 @given(st.integers(0, 30), st.integers(5, 15), st.integers(5, 25))

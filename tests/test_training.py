@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -33,8 +34,12 @@ def logged(run, name):
     return [(row["step"], row[name]) for row in run.metrics if name in row]
 
 
+def replayed(folder, name):
+    return np.concatenate(list(arrays(folder / "checkpoint.npz", f"replay/{name}/").values()))
+
+
 def decisions(folder):
-    return (~arrays(folder / "checkpoint.npz")["replay/step/is_first"]).sum()
+    return (~replayed(folder, "step/is_first")).sum()
 
 
 @pytest.fixture(scope="module")
@@ -131,10 +136,38 @@ def test_resuming_continues_from_the_checkpoint(finished, copy):
     assert decisions(copy) == resumed.options["steps"] == 303
     assert resumed.metrics[: len(finished.metrics)] == finished.metrics
     assert max(row["step"] for row in resumed.metrics) == 303
-    kept, kernel = before["replay/step/observation/reals"], "state/agent/actor/logits/kernel"
-    np.testing.assert_array_equal(after["replay/step/observation/reals"][: len(kept)], kept)
+    kept, kernel = replayed(finished.path, "step/observation/reals"), "state/agent/actor/logits/kernel"
+    np.testing.assert_array_equal(replayed(copy, "step/observation/reals")[: len(kept)], kept)
     assert 0 <= after["counters/updates"] - before["counters/updates"] <= 1
     np.testing.assert_allclose(after[kernel], before[kernel], atol=3 * resumed.options["learning_rate"])
+
+
+def test_resume_keeps_the_keywords_of_a_factory_and_the_evaluation_environment(tmp_path):
+    make, short = partial(gym.make, "CartPole-v1"), lambda: gym.make("CartPole-v1", max_episode_steps=2)
+    run = reverie.train(make, env_kwargs={"max_episode_steps": 3}, eval_env=short, out=tmp_path, steps=60, **QUICK)
+    policy = run.policy
+    assert run.policy is policy
+    with pytest.raises(ReverieError, match="--eval-env"):
+        reverie.resume(run, env=make, steps=120)
+    reverie.resume(run, env=make, eval_env=short, steps=120, quiet=True)
+    assert run.policy is not policy
+    assert {value for _, value in logged(run, "episode/return")} == {3}
+    assert logged(run, "eval/return") == [(60, 2), (120, 2)]
+    assert reverie.evaluate(run, make, env_kwargs={"sutton_barto_reward": True}, episodes=2).lengths.tolist() == [3, 3]
+
+
+def test_an_interrupted_final_evaluation_is_made_up_for(tmp_path):
+    judge = cartpole_that(lambda: signal.raise_signal(signal.SIGINT), at_step=3)
+    with pytest.raises(KeyboardInterrupt):
+        reverie.train("CartPole-v1", eval_env=judge, out=tmp_path, steps=60, **QUICK | {"eval_episodes": 1})
+    assert reverie.load_run(tmp_path).summary()["eval_step"] is None
+    assert reverie.resume(tmp_path, eval_env="CartPole-v1", quiet=True).summary()["eval_step"] == 60
+
+
+def test_a_budget_too_small_to_train_and_episodes_that_never_end_are_reported(tmp_path, capsys):
+    with pytest.warns(UserWarning, match="untrained"):
+        reverie.train(partial(Counter, 10**9), out=tmp_path, steps=4, **QUICK | {"quiet": False})
+    assert "2 evaluation episodes were cut after 5,000 steps" in capsys.readouterr().err
 
 
 def test_resuming_a_complete_run_changes_nothing(finished, copy):
@@ -143,7 +176,12 @@ def test_resuming_a_complete_run_changes_nothing(finished, copy):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"width": 9}, "width is 8"), ({"steps": 100}, "already taken 301"), ({"env": "Pendulum-v1"}, "like the one")],
+    [
+        ({"width": 9}, "width is 8"),
+        ({"steps": 100}, "already taken 301"),
+        ({"env": "CartPole-v0"}, "cannot change"),
+        ({"env_kwargs": {"sutton_barto_reward": True}}, "cannot change"),
+    ],
 )
 def test_resume_refuses_what_cannot_change(copy, options, message):
     with pytest.raises(ReverieError, match=message):
@@ -155,7 +193,7 @@ def test_a_checkpoint_that_lacks_its_replay_or_is_cut_short_is_refused(copy):
     with np.load(path) as archive:
         kept = {name: archive[name] for name in archive if not name.startswith("replay/")}
     np.savez(path, **kept)
-    with pytest.raises(ReverieError, match="is missing"):
+    with pytest.raises(ReverieError, match="incomplete"):
         reverie.resume(copy, steps=400)
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(ReverieError, match="damaged"):

@@ -91,8 +91,8 @@ def build_parser() -> Parser:
 
 def summarised(run: "reverie.Run") -> tuple[dict[str, Any], str]:
     summary = run.summary()
-    score = "" if summary["eval_return"] is None else f", evaluation return {summary['eval_return']:.5g}"
-    return summary, f"{run.path}: {summary['steps']:,} steps in {summary['seconds']:,.0f} s{score}"
+    score = f", evaluation return {summary['eval_return']:.5g}" if summary["eval_step"] == summary["steps"] else ""
+    return summary, "{run}: {steps:,} steps and {updates:,} updates in {seconds:,.0f} s".format(**summary) + score
 
 
 def train(**arguments: Any) -> tuple[dict[str, Any], str]:
@@ -109,7 +109,8 @@ def evaluate(**arguments: Any) -> tuple[dict[str, Any], str]:
     summary = {"mean_return": result.mean, "std_return": result.std, "episodes": len(returns), "returns": returns}
     spread = f"standard deviation {result.std:.5g}, from {min(returns):.5g} to {max(returns):.5g}"
     text = f"Mean return {result.mean:.5g} over {len(returns)} episodes ({spread})"
-    return {**summary, "lengths": result.lengths.tolist()}, text
+    text += f"; {result.unfinished} did not end and were cut" if result.unfinished else ""
+    return {**summary, "lengths": result.lengths.tolist(), "unfinished": result.unfinished}, text
 
 
 def main(argv: Sequence[str] | None = None) -> int:

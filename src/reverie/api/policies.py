@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from reverie.api.agents import build_agent
-from reverie.api.runs import Run, stored_env, stored_env_kwargs
+from reverie.api.env_records import source_to_evaluate
 from reverie.core import spaces
 from reverie.core.codecs import ActionCodec, ObservationCodec
 from reverie.core.options import Count, Seed, checked, from_options
 from reverie.core.trees import filled, named_arrays
-from reverie.envs.source import EnvLike, EnvSource
+from reverie.envs.source import EnvLike
 from reverie.errors import ReverieError
 from reverie.online.config import TrainConfig
 from reverie.online.evaluation import PARALLEL_EPISODES, Evaluation, play_episodes
 from reverie.online.policy import Controller, Policy
 from reverie.runs.arrays import open_arrays, save_arrays
-from reverie.runs.folder import RunFolder
+from reverie.runs.folder import Location, RunFolder
 
 
 def save_policy(
@@ -24,13 +24,13 @@ def save_policy(
 ) -> None:
     """Write a file that stands alone. `description` is the run's stored config."""
     described = {"observation_space": spaces.describe(observation_space), "action_space": spaces.describe(action_space)}
-    save_arrays(path, {**description, **described}, weights=named_arrays(controller))
+    save_arrays(path, "policy", {**description, **described}, weights=named_arrays(controller))
 
 
-def load_policy(run: str | Path | Run) -> Policy:
+def load_policy(run: Location) -> Policy:
     """Load the policy from a run's folder, or from its `policy.npz` alone. No environment or replay is needed."""
-    path = run.path if isinstance(run, Run) else Path(run).expanduser()
-    with open_arrays(RunFolder(path).policy if path.is_dir() else path) as (header, stored):
+    path = Path(run).expanduser()
+    with open_arrays(RunFolder(path).policy if path.is_dir() else path, "policy") as (header, stored):
         config = from_options(TrainConfig, header["options"])
         observations = ObservationCodec(spaces.rebuild(header["observation_space"]), config.env.image_size)
         actions = ActionCodec(spaces.rebuild(header["action_space"]))
@@ -49,7 +49,10 @@ def require_matching_spaces(env: Any, name: str, observation_space: Any, action_
             for leaf in parts
         ]
 
-    if outline(env.observation_space) != outline(observation_space) or env.action_space != action_space:
+    def scales(space: Any) -> list[Any]:
+        return [(leaf.path, spaces.describe(leaf.space)) for leaf in spaces.leaves(space, "action")]
+
+    if outline(env.observation_space) != outline(observation_space) or scales(env.action_space) != scales(action_space):
         raise ReverieError(
             f"{name} has observations {env.observation_space} and actions {env.action_space}, but the agent is for "
             f"{observation_space} and {action_space}. Use an environment like the one it was trained in."
@@ -57,7 +60,7 @@ def require_matching_spaces(env: Any, name: str, observation_space: Any, action_
 
 
 def evaluate(
-    policy: Policy | Run | str | Path,
+    policy: Policy | Location,
     env: EnvLike | None = None,
     *,
     episodes: int = 20,
@@ -67,13 +70,12 @@ def evaluate(
 ) -> Evaluation:
     """Play whole episodes with a policy, or with a run's, in `env`: by default the one it was trained in.
 
-    The environment is presented as in training (action repeat, image size, sticky actions). Episode i is reset
-    with `seed` + i.
+    The environment is presented as in training (action repeat, image size, sticky actions). `env_kwargs` add to
+    those of training. Episode i is reset with `seed` + i.
     """
     episodes, seed = checked("episodes", episodes, Count), checked("seed", seed, Seed)
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
-    env = stored_env(policy.trained_in) if env is None else env
-    source = EnvSource(env, policy.env_config, stored_env_kwargs(policy.trained_in, env, env_kwargs))
+    source = source_to_evaluate(policy.trained_in, env, policy.env_config, env_kwargs)
     with source.open(min(episodes, PARALLEL_EPISODES)) as envs:
         require_matching_spaces(envs[0], source.name, policy.observation_space, policy.action_space)
         return play_episodes(policy, envs, episodes, seed, greedy)

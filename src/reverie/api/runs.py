@@ -1,36 +1,34 @@
-"""A run as users see it, and how its environment is recorded."""
+"""A run as users see it."""
 
-import json
-from collections.abc import Mapping
-from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from reverie.envs.source import EnvLike, EnvSource
-from reverie.errors import ReverieError
-from reverie.runs.folder import RunFolder
+from reverie.api.policies import load_policy
+from reverie.online.policy import Policy
+from reverie.runs.folder import Location, RunFolder
 from reverie.runs.metrics import read_metrics
-
-if TYPE_CHECKING:
-    from reverie.online.policy import Policy
 
 
 class Run:
-    """A run folder, finished or not."""
+    """A run folder, finished or not. It can stand wherever its path can."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: Location) -> None:
         self._folder = RunFolder(path)
         self.path = self._folder.path
-        stored = self._folder.read_config()
-        self.env: str = stored["env"]["name"]
-        self.options: dict[str, Any] = stored["options"]
+        self.env: str = self._folder.read_config()["env"]["name"]
+        self._loaded: tuple[tuple[int, int], Policy] | None = None
+
+    @property
+    def policy(self) -> Policy:
+        """The same object each time, since it holds an episode's state, until training saves a newer one."""
+        file = self._folder.policy.stat()
+        if self._loaded is None or self._loaded[0] != (file.st_ino, file.st_mtime_ns):
+            self._loaded = (file.st_ino, file.st_mtime_ns), load_policy(self.path)
+        return self._loaded[1]
+
+    @property
+    def options(self) -> dict[str, Any]:
         """Every setting, as keywords that `reverie.train` accepts."""
-
-    @cached_property
-    def policy(self) -> "Policy":
-        from reverie.api.policies import load_policy
-
-        return load_policy(self.path)
+        return self._folder.read_config()["options"]
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
@@ -39,50 +37,20 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         """Where the run is, and its latest figures. One that has not been logged yet is None."""
-        latest = {name: value for row in self.metrics for name, value in row.items()}
+        latest: dict[str, Any] = {}
+        for row in self.metrics:
+            latest |= row | ({"eval/step": row["step"]} if "eval/return" in row else {})
         figures = {"steps": "step", "frames": "frames", "updates": "updates", "seconds": "seconds"}
-        figures["eval_return"] = "eval/return"
+        figures |= {"eval_return": "eval/return", "eval_step": "eval/step"}
         return {"run": str(self.path), "env": self.env, **{name: latest.get(key) for name, key in figures.items()}}
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
 
-def load_run(path: str | Path) -> Run:
+def load_run(path: Location) -> Run:
     """Open a run folder."""
     return Run(path)
-
-
-def is_plain_id(env: Any) -> bool:
-    """Whether `env` names an environment without naming a module to import."""
-    return isinstance(env, str) and ":" not in env
-
-
-def describe_env(source: EnvSource) -> dict[str, Any]:
-    """What a run records of its environment. Code, and keywords that JSON would alter, must be given again."""
-    try:
-        storable = json.loads(json.dumps(source.kwargs, allow_nan=False)) == source.kwargs
-    except (TypeError, ValueError):
-        storable = False
-    return {"name": source.name, "is_id": is_plain_id(source.env), "kwargs": source.kwargs if storable else None}
-
-
-def stored_env(description: Mapping[str, Any]) -> str:
-    if not (description["is_id"] and is_plain_id(description["name"])):
-        raise ReverieError(
-            f"The environment {description['name']} was given as code, and a run never imports code by itself. "
-            "Give it again with --env, or env= in Python."
-        )
-    return description["name"]
-
-
-def stored_env_kwargs(
-    description: Mapping[str, Any], env: EnvLike, given: Mapping[str, Any] | None
-) -> Mapping[str, Any] | None:
-    """The keywords given, or else the recorded ones if `env` is the id or factory that they were for."""
-    name = env if isinstance(env, str) else getattr(env, "__name__", "") if callable(env) else ""
-    if given is not None or name.rpartition(":")[2] != description["name"].rpartition(":")[2]:
-        return given
-    if description["kwargs"] is None:
-        raise ReverieError("This run's env_kwargs could not be stored as JSON. Give env_kwargs again.")
-    return description["kwargs"]

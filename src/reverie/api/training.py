@@ -7,9 +7,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from reverie.api.env_records import recorded_id, source_to_resume
 from reverie.api.launch import Launch
 from reverie.api.policies import require_matching_spaces
-from reverie.api.runs import Run, stored_env, stored_env_kwargs
+from reverie.api.runs import Run
 from reverie.core import spaces
 from reverie.core.compilation import default_precision
 from reverie.core.options import checked_options, from_options
@@ -20,13 +21,13 @@ from reverie.online import presets
 from reverie.online.config import ADJUSTABLE, TrainConfig
 from reverie.online.optimism import Schedule
 from reverie.runs.arrays import open_arrays
-from reverie.runs.folder import RunFolder
+from reverie.runs.folder import Location, RunFolder
 
 
 def train(
     env: EnvLike,
     *,
-    out: str | Path | None = None,
+    out: Location | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     eval_env: EnvLike | None = None,
     quiet: bool = False,
@@ -58,7 +59,7 @@ def train(
 
 
 def resume(
-    run: str | Path | Run,
+    run: Location,
     *,
     env: EnvLike | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
@@ -70,7 +71,7 @@ def resume(
 
     What was given as code (an environment or its factory, a schedule for α) must be given again.
     """
-    folder = RunFolder(run.path if isinstance(run, Run) else run)
+    folder = RunFolder(run)
     stored = folder.read_config()
     options, schedule = split_schedule(options)
     given = checked_options(TrainConfig, options)
@@ -81,18 +82,19 @@ def resume(
                 f"Only {', '.join(ADJUSTABLE)} can change; otherwise start a new run."
             )
     config = from_options(TrainConfig, stored["options"] | given)
-    with open_arrays(folder.checkpoint) as (header, _):
-        taken = header["steps"]
+    with open_arrays(folder.checkpoint, "checkpoint") as (header, _):
+        taken = header["position"]["steps"]
     if config.run.steps < taken:
         raise ReverieError(f"This run has already taken {taken} steps. Ask for at least that many.")
-    env = stored_env(stored["env"]) if env is None else env
-    source = EnvSource(env, config.env, stored_env_kwargs(stored["env"], env, env_kwargs))
+    source = source_to_resume(stored["env"], env, config.env, env_kwargs)
+    if eval_env is None and stored["eval_env"]:
+        eval_env = recorded_id(stored["eval_env"], "eval_env")
     with source.open(config.run.envs) as envs:
         if len(envs) != config.run.envs:
             raise ReverieError(
                 f"This run steps {config.run.envs} environments. Pass an id or factory, not an instance."
             )
-        with open_arrays(folder.policy) as (header, _):
+        with open_arrays(folder.policy, "policy") as (header, _):
             trained_for = [spaces.rebuild(header[name]) for name in ("observation_space", "action_space")]
         require_matching_spaces(envs[0], source.name, *trained_for)
         Launch(config, folder, source, eval_env, schedule, quiet).run(envs, resume_at=taken)

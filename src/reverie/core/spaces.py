@@ -80,7 +80,7 @@ def describe(space: Any) -> dict[str, Any]:
         case spaces.Tuple():
             return {"kind": "tuple", "parts": [describe(part) for part in space.spaces]}
         case spaces.Discrete():
-            return {"kind": "discrete", "n": int(space.n), "start": int(space.start)}
+            details = {"kind": "discrete", "n": int(space.n), "start": int(space.start)}
         case spaces.MultiBinary():
             return {"kind": "multi_binary", "shape": list(space.shape)}
         case spaces.MultiDiscrete():
@@ -97,8 +97,8 @@ def rebuild(description: dict[str, Any]) -> spaces.Space:
             return spaces.Dict([(key, rebuild(part)) for key, part in parts])
         case {"kind": "tuple", "parts": parts}:
             return spaces.Tuple([rebuild(part) for part in parts])
-        case {"kind": "discrete", "n": n, "start": start}:
-            return spaces.Discrete(n, start=start)
+        case {"kind": "discrete", "n": n, "start": start, "dtype": dtype}:
+            return spaces.Discrete(n, start=start, dtype=dtype)
         case {"kind": "multi_binary", "shape": shape}:
             return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
         case {"kind": "multi_discrete", "n": n, "start": start, "dtype": dtype}:

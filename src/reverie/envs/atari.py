@@ -48,7 +48,7 @@ class Atari(gym.Env):
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        reward, repeat = 0.0, self._config.action_repeat or 1
+        reward, repeat = 0.0, self._config.frames_per_step
         for remaining in reversed(range(repeat)):
             reward += self.ale.act(self._actions[action])
             self._frames += 1

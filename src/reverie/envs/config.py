@@ -29,6 +29,10 @@ class EnvConfig:
     noops: Natural = 30
     """atari/ only: start each episode with up to this many idle frames."""
 
+    @property
+    def frames_per_step(self) -> int:
+        return self.action_repeat or 1
+
 
 SUITE_OPTIONS = {"atari": ("sticky_actions", "all_actions", "grayscale", "noops"), "dmc": ("pixels",)}
 """The options that mean something to one suite alone."""

@@ -69,7 +69,7 @@ class DeepMindControl(gym.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         # The repeat is done here so that the frames in between are not rendered.
         reward = 0.0
-        for _ in range(self._config.action_repeat or 1):
+        for _ in range(self._config.frames_per_step):
             result = self._env.step(action)
             reward += result.reward
             if result.last():

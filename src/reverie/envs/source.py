@@ -2,7 +2,9 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -21,6 +23,19 @@ EnvLike: TypeAlias = str | gym.Env | Callable[..., gym.Env]
 def suite_of(env: EnvLike) -> str | None:
     prefix = env.partition("/")[0] if isinstance(env, str) and "/" in env else None
     return prefix if prefix in SUITE_OPTIONS else None
+
+
+def is_instance(env: EnvLike) -> bool:
+    return not isinstance(env, str) and not callable(env)
+
+
+def name_of(env: EnvLike) -> str:
+    if isinstance(env, str):
+        return env
+    if is_instance(env):
+        spec = getattr(env, "spec", None)
+        return spec.id if spec else type(getattr(env, "unwrapped", env)).__name__
+    return getattr(env, "__name__", type(env).__name__)
 
 
 def with_default_repeat(config: EnvConfig, env: EnvLike) -> EnvConfig:
@@ -44,7 +59,7 @@ def require_extra(module: str, extra: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise ReverieError(
             f"This environment needs {module}, which is not installed. "
-            f"In Reverie's folder, run: pip install '.[{extra}]'"
+            f"In Reverie's folder, run: pip install '.[{extra}]' (or, if make set it up: make extras)"
         )
 
 
@@ -69,18 +84,9 @@ class EnvSource:
     def __init__(self, env: EnvLike, config: EnvConfig, kwargs: Mapping[str, Any] | None = None) -> None:
         self.env, self.kwargs = env, dict(kwargs or {})
         self.config = with_default_repeat(config, env)
-        self.is_instance = not isinstance(env, str) and not callable(env)
+        self.name, self.is_instance = name_of(env), is_instance(env)
         if self.is_instance and self.kwargs:
             raise ReverieError("env_kwargs cannot reach an environment that is already made. Pass its id or factory.")
-
-    @property
-    def name(self) -> str:
-        if isinstance(self.env, str):
-            return self.env
-        if self.is_instance:
-            spec = getattr(self.env, "spec", None)
-            return spec.id if spec else type(getattr(self.env, "unwrapped", self.env)).__name__
-        return getattr(self.env, "__name__", type(self.env).__name__)
 
     @contextmanager
     def open(self, count: int, already_open: Sequence[gym.Env] = ()) -> Iterator[list[gym.Env]]:
@@ -98,17 +104,25 @@ class EnvSource:
             yield envs
 
     def _construct(self) -> Any:
+        constructor = self._constructor()
         try:
-            return self._constructor()(**self.kwargs)
-        except TypeError as error:
-            if not self.kwargs:
-                raise
-            raise ReverieError(f"{self.name} rejects its env_kwargs: {error}. Correct them.") from error
-        except gym.error.Error as error:
-            if isinstance(error, gym.error.UnregisteredEnv) and not isinstance(error, gym.error.VersionNotFound):
-                hint = suggestion(self.name, gym.registry, "Give a Gymnasium id, module:callable, atari/… or dmc/….")
-                raise ReverieError(f"There is no environment '{self.name}'. {hint}") from error
+            return constructor(**self.kwargs)
+        except ReverieError:
+            raise
+        except ModuleNotFoundError as error:
+            raise ReverieError(f"{self.name} needs the module {error.name}. Install it.") from error
+        except (gym.error.NameNotFound, gym.error.NamespaceNotFound) as error:
+            hint = suggestion(self.name, gym.registry, "Give a Gymnasium id, module:callable, atari/… or dmc/….")
+            raise ReverieError(f"There is no environment '{self.name}'. {hint}") from error
+        except (gym.error.Error, ImportError) as error:
             raise ReverieError(f"Gymnasium cannot make '{self.name}': {error}") from error
+        except Exception as error:
+            # A fault inside the user's own constructor keeps its traceback.
+            called_wrongly = isinstance(error, TypeError) and len(traceback.extract_tb(error.__traceback__)) == 1
+            if not (self.kwargs or called_wrongly):
+                raise
+            cause = f"{type(error).__name__}: {error}"
+            raise ReverieError(f"{self.name} rejects its env_kwargs ({cause}). Correct them.") from error
 
     def _constructor(self) -> Callable[..., Any]:
         env = self.env
@@ -142,10 +156,16 @@ class EnvSource:
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(env, space, None), gym.Space):
                 raise ReverieError(f"{self.name} has no {space}. Set it to a Gymnasium space in its constructor.")
+        try:
+            inspect.signature(env.reset).bind(seed=0)
+        except TypeError:
+            raise ReverieError(
+                f"{self.name} cannot be seeded. Define reset(self, *, seed=None, options=None)."
+            ) from None
         return env
 
     def _wrapped(self, env: gym.Env) -> gym.Env:
-        repeat = self.config.action_repeat or 1
+        repeat = self.config.frames_per_step
         if repeat > 1 and suite_of(self.env) is None:  # the suites repeat by themselves
             env = ActionRepeat(env, repeat)
         return gym.wrappers.TimeLimit(env, self.config.time_limit) if self.config.time_limit else env

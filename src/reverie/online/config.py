@@ -71,7 +71,7 @@ class LearnerConfig:
     sequence_length: Annotated[int, msgspec.Meta(ge=2)] = 64
     """Trained steps per sequence."""
     imagination_starts: Annotated[int, msgspec.Meta(ge=2)] | None = None
-    """Imagine from only this many final steps of each sequence. By default from all."""
+    """Imagine, and take the replay value loss, from only this many final steps of a sequence. Presets use all."""
     imagination_horizon: Count = 15
     """Actions per imagined rollout."""
     discount: Fraction = 1 - 1 / 333

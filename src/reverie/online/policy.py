@@ -94,7 +94,7 @@ class Policy:
             self._key, self._calls = jax.random.key(checked("seed", seed, Seed)), 0
 
     def __call__(self, observation: Any, *, greedy: bool = False) -> Any:
-        (action,), self._state = self.act(self._state, [observation], self._key, self._calls, greedy=greedy)
+        (action,), self._state = self.step_lists(self._state, [observation], self._key, self._calls, greedy=greedy)
         self._calls += 1
         return action
 
@@ -113,11 +113,11 @@ class Policy:
         batch = state.action.shape[-1]
         if isinstance(observations, Mapping | tuple):
             observations = iterate(batch_space(self.observation_space, batch), observations)
-        actions, state = self.act(state, list(observations), key, 0, greedy=greedy, is_first=is_first)
+        actions, state = self.step_lists(state, list(observations), key, 0, greedy=greedy, is_first=is_first)
         batched: Any = create_empty_array(self.action_space, batch)
         return concatenate(self.action_space, actions, batched), state
 
-    def act(
+    def step_lists(
         self,
         state: PolicyState,
         observations: list[Any],

@@ -10,6 +10,8 @@ import numpy as np
 from reverie.core.trees import named_arrays, stored_array
 from reverie.envs.stream import Step
 
+PARTS = 32
+
 
 class Row(NamedTuple):
     """A step, the action chosen after seeing it, and the model's memory after seeing it. Batch first."""
@@ -87,19 +89,23 @@ class Replay:
             self._data.memory[name][slots, places.streams] = values
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        used = jax.tree.map(lambda x: x[: self._added], self._data)
-        span = np.array([self._oldest, self._added, min(self._rows, self._added)])
-        return {**named_arrays(used), "span": span, "queue": np.array(self._queue, np.int64).reshape(-1, 2)}
+        """Views of the ring, in parts so that restoring needs little memory beside it."""
+        used = min(self._rows, self._added)
+        parts = {name: np.array_split(array[:used], PARTS) for name, array in named_arrays(self._data).items()}
+        span, queue = np.array([self._oldest, self._added, used]), np.array(self._queue, np.int64).reshape(-1, 2)
+        return {**named_arrays(parts), "span": span, "queue": queue}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Take over a snapshot, whose ring may have had another length."""
-        oldest, self._added, stored_rows = stored_array(arrays, "span", (3,)).tolist()
+        oldest, self._added, used = stored_array(arrays, "span", (3,)).tolist()
         self._oldest = max(oldest, self._added - self._rows)
         self._queue = deque((row, stream) for row, stream in arrays["queue"].tolist() if row >= self._oldest)
+        row_in_slot = np.roll(np.arange(self._added - used, self._added), self._added)
         for name, array in named_arrays(self._data).items():
-            stored = stored_array(arrays, name, (stored_rows, *array.shape[1:]))
-            for rows in np.array_split(np.arange(self._oldest, self._added), 16):  # in parts, to spare memory
-                array[rows % self._rows] = stored[rows % max(1, stored_rows)]
+            for part, rows in enumerate(np.array_split(row_in_slot, PARTS)):
+                kept = rows >= self._oldest
+                stored = stored_array(arrays, f"{name}/{part}", (len(rows), *array.shape[1:]))
+                array[rows[kept] % self._rows] = stored[kept]
 
     def _slots(self, places: Places) -> np.ndarray:
         return (places.rows + np.arange(self._length + 1)[:, None]) % self._rows

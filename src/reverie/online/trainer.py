@@ -104,7 +104,7 @@ class Trainer:
         rng = np.random.default_rng(self._draw(SAMPLING, self.counters.updates))
         batch, places = self.replay.sample(self._config.learner.batch_size, rng)
         draw = self._draw(LEARNING, self.counters.updates)
-        self._state, memory, metrics = self._update(self._state, batch, *np.float32([alpha, progress]), draw)
+        self._state, memory, metrics = self._update(self._state, batch, *np.array([alpha, progress], np.float32), draw)
         self.replay.refresh(places, memory)
         self.counters.updates += 1
         return {name: float(value) for name, value in metrics.items()}

@@ -48,17 +48,28 @@ def parse_versioned(text: bytes, path: Path) -> dict[str, Any]:
     return document
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise ReverieError(f"{path} does not exist. Give the folder of a run that has been saved.") from error
+    except (OSError, zipfile.BadZipFile, ValueError, KeyError) as error:
+        raise ReverieError(f"{path} is damaged or incomplete ({error}). Restore it from a copy.") from error
+
+
 class Stored(Mapping[str, np.ndarray]):
     """The arrays of an open file whose names begin with `prefix`. Each is read when it is asked for."""
 
-    def __init__(self, archive: Mapping[str, np.ndarray], prefix: str = "") -> None:
-        self._archive, self._prefix = archive, prefix
+    def __init__(self, archive: Mapping[str, np.ndarray], path: Path, prefix: str = "") -> None:
+        self._archive, self._path, self._prefix = archive, path, prefix
 
     def group(self, name: str) -> "Stored":
-        return Stored(self._archive, f"{self._prefix}{name}/")
+        return Stored(self._archive, self._path, f"{self._prefix}{name}/")
 
     def __getitem__(self, name: str) -> np.ndarray:
-        array = self._archive[self._prefix + name]
+        with reading(self._path):
+            array = self._archive[self._prefix + name]
         return array.view(ml_dtypes.bfloat16) if array.dtype == "V2" else array  # NumPy stores it as raw bytes
 
     def __iter__(self) -> Iterator[str]:
@@ -68,20 +79,21 @@ class Stored(Mapping[str, np.ndarray]):
         return sum(1 for _ in self)
 
 
-def save_arrays(path: Path, header: Mapping[str, Any], **groups: Mapping[str, np.ndarray]) -> None:
+def save_arrays(path: Path, kind: str, header: Mapping[str, Any], **groups: Mapping[str, np.ndarray]) -> None:
     arrays = {f"{group}/{name}": array for group, members in groups.items() for name, array in members.items()}
-    arrays[HEADER] = np.frombuffer(versioned(header), np.uint8)
+    arrays[HEADER] = np.frombuffer(versioned({"kind": kind, **header}), np.uint8)
     with replacing(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
 @contextmanager
-def open_arrays(path: Path) -> Iterator[tuple[dict[str, Any], Stored]]:
+def open_arrays(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Stored]]:
     """The header and the arrays of a file that `save_arrays` wrote."""
-    try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:  # type: ignore[arg-type]
-            yield parse_versioned(archive[HEADER].tobytes(), path), Stored(archive)
-    except FileNotFoundError as error:
-        raise ReverieError(f"{path} does not exist. Give the folder of a run that has been saved.") from error
-    except (OSError, zipfile.BadZipFile, ValueError, KeyError) as error:
-        raise ReverieError(f"{path} is damaged or incomplete ({error}). Restore it from a copy.") from error
+    with reading(path):
+        archive = np.lib.npyio.NpzFile(path, allow_pickle=False)  # type: ignore[arg-type]
+    with archive:
+        stored = Stored(archive, path)
+        header = parse_versioned(stored[HEADER].tobytes(), path)
+        if header.get("kind") != kind:
+            raise ReverieError(f"{path} holds a {header.get('kind')}, not a {kind}. Give the run's folder.")
+        yield header, stored

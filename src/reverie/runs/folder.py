@@ -3,14 +3,17 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
+from os import PathLike
 from pathlib import Path
 from platform import python_version
-from typing import Any
+from typing import Any, TypeAlias
 
 from filelock import FileLock, Timeout
 
 from reverie.errors import ReverieError
 from reverie.runs.arrays import parse_versioned, replacing, versioned
+
+Location: TypeAlias = str | PathLike[str]
 
 LIBRARIES = ("reverie", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium", "ale-py", "dm-control", "mujoco")
 
@@ -26,7 +29,7 @@ def library_versions() -> dict[str, str]:
 
 
 class RunFolder:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.jsonl"

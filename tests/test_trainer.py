@@ -1,0 +1,46 @@
+"""Acting, replay and the update, as the trainer joins them."""
+
+import jax
+import numpy as np
+import pytest
+from tiny import TINY, learner_and_state, random_batch
+
+from reverie.api.agents import build_agent
+from reverie.core import distributions
+from reverie.core.trees import named_arrays
+from reverie.envs.config import EnvConfig
+from reverie.envs.source import EnvSource
+from reverie.envs.stream import EnvStream
+from reverie.online.presets import resolve
+from reverie.online.trainer import Trainer
+
+
+def test_an_update_infers_the_states_that_acting_did_and_writes_them_back(monkeypatch):
+    """With no noise in the latents and weights that stand still, replay must give back what acting stored."""
+    monkeypatch.setattr(distributions, "draw_classes", lambda probs, key: probs.argmax(1))
+    config = resolve(TINY | {"envs": 2, "optimism": "none"})
+    with EnvSource("Pendulum-v1", EnvConfig(time_limit=5)).open(2) as envs:
+        stream = EnvStream(envs, 64)
+        step = stream.reset(np.random.SeedSequence(0))
+        agent = build_agent(config, stream.observations.layout, stream.actions.layout, np.random.default_rng(0))
+        trainer = Trainer(agent, step, config)
+        while not trainer.updates_due:
+            step, _ = stream.step(trainer.act(step), limit=2)
+
+    def stored():
+        return np.concatenate([x for name, x in trainer.replay.snapshot().items() if name.startswith("memory/h/")])
+
+    acted = stored()
+    trainer.update(alpha=0.0, progress=0.0)
+    assert acted.std() > 0.01
+    np.testing.assert_allclose(stored(), acted, atol=1e-5)
+    trainer.update(alpha=0.0, progress=0.0)  # now the weights have moved
+    assert np.abs(stored() - acted).max() > 1e-4
+
+
+def test_the_rate_decays_with_the_budget():
+    learner, state = learner_and_state(optimism="none", learning_rate=0.01, learning_rate_decay=0.8)
+    update, before = jax.jit(learner.update), named_arrays(state.agent)["critic/out/bias"]
+    for progress, rate in [(0.0, 0.01), (0.5, 0.006)]:
+        after = update(state, random_batch(), 0.0, progress, jax.random.key(0))[0].agent.critic.out.bias
+        assert np.abs(after - before).max() == pytest.approx(rate, rel=1e-3)  # LaProp's first step is the rate
