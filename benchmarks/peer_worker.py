@@ -1,6 +1,6 @@
 """Times updates of the authors' DreamerV3 for `update.py`. Runs in the peer's own interpreter.
 
-It answers each line on standard input with the seconds that one update took.
+Each line on standard input is a number of updates to run, and is answered with the seconds that they took.
 """
 
 import sys
@@ -52,8 +52,9 @@ with tempfile.TemporaryDirectory() as logdir:
     batch = next(iter(agent.stream([random_batch(agent.spaces)] * 8)))
     carry = agent.init_train(config.batch_size)
     print(jax.__version__, file=answers, flush=True)
-    for _ in sys.stdin:
+    for line in sys.stdin:
         start = time.perf_counter()
-        carry, _, _ = agent.train(carry, dict(batch))
+        for _ in range(int(line)):
+            carry, _, _ = agent.train(carry, dict(batch))
         jax.block_until_ready(agent.params)
         print(time.perf_counter() - start, file=answers, flush=True)

@@ -1,7 +1,8 @@
 """Time one DreamerV3 update, beside the authors' code if its path is given.
 
-The two take turns, so that whatever else the machine does falls on both. An update is batch 16 x 64 with
-imagination horizon 15 and 6 continuous actions, on a batch that is already on the device.
+An update is batch 16 x 64 with imagination horizon 15 and 6 continuous actions, on a batch that is already on the
+device. The programs take turns, so that whatever else the machine does falls on all. A turn is one untimed update,
+during which the previous program frees its memory, and then several timed ones in a row, as in training.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import numpy as np
 
 from reverie.api.agents import build_agent
 from reverie.core.codecs import ActionLayout, ObservationLayout
-from reverie.core.compilation import compiled, default_precision
+from reverie.core.compilation import compiled_in_place, default_precision
 from reverie.envs.stream import Step
 from reverie.online.learner import Learner
 from reverie.online.presets import resolve
@@ -43,17 +44,18 @@ def random_batch(case, config, rng):
 
 
 def ours(size, case, variant):
-    """A function that runs one update and returns its seconds."""
+    """A function that runs a number of updates and returns their seconds."""
     config, rng = resolve({"preset": "dmc-proprio", "size": size, **VARIANTS[variant]}), np.random.default_rng(0)
     learner = Learner(config.learner, config.optimism)
     state = jax.device_put(learner.initial_state(build_agent(config, CASES[case], ActionLayout(reals=6), rng)))
     batch, key = jax.device_put(random_batch(case, config, rng)), jax.random.key(0)
-    update = compiled(learner.update, donate_argnums=0)
+    update = compiled_in_place(learner.update)
 
-    def timed():
+    def timed(updates):
         nonlocal state
         start = time.perf_counter()
-        state, _, _ = jax.block_until_ready(update(state, batch, config.optimism.alpha, 0.0, key))
+        for _ in range(updates):
+            state, _, _ = jax.block_until_ready(update(state, batch, config.optimism.alpha, 0.0, key))
         return time.perf_counter() - start
 
     return timed
@@ -69,8 +71,8 @@ def theirs(python, checkout, size, case, precision):
         def answer():
             return worker.stdout.readline().strip() or sys.exit("The peer stopped. Its error is above.")
 
-        def timed():
-            print(file=worker.stdin, flush=True)
+        def timed(updates):
+            print(updates, file=worker.stdin, flush=True)
             return float(answer())
 
         yield answer(), timed
@@ -85,13 +87,17 @@ def compare(arguments, case):
                 peers[f"authors', {precision}, JAX {version}"] = timed
         own = {f"Reverie, optimism {name}, JAX {jax.__version__}": name for name in arguments.optimism}
         contenders = peers | {label: ours(arguments.size, case, name) for label, name in own.items()}
-        rounds = [{label: timed() for label, timed in contenders.items()} for _ in range(2 + arguments.rounds)]
-    seconds = {label: [times[label] for times in rounds[2:]] for label in contenders}
+        first = {label: timed(1) for label, timed in contenders.items()}
+        seconds = {label: [] for label in contenders}
+        for _ in range(arguments.rounds):
+            for label, timed in contenders.items():
+                timed(1)
+                seconds[label].append(timed(arguments.updates) / arguments.updates)
     fastest_peer = min((median(seconds[label]) for label in peers), default=None)
     for label, times in seconds.items():
         ratio = f"{fastest_peer / median(times):.2f}x" if fastest_peer else ""
         spread = f"{median(times):.3f} ({min(times):.3f} to {max(times):.3f})"
-        print(f"| {arguments.size} {case} | {label} | {rounds[0][label]:.0f} | {spread} | {ratio} |", flush=True)
+        print(f"| {arguments.size} {case} | {label} | {first[label]:.0f} | {spread} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":
@@ -102,7 +108,8 @@ if __name__ == "__main__":
     parser.add_argument("--size", default="1m")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--optimism", nargs="+", choices=VARIANTS, default=["none"])
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--updates", type=int, default=4, help="timed updates in each turn")
     arguments = parser.parse_args()
     print(
         "| Case | Code | First update, s | Median update (range), s | Against the fastest peer |\n" + "|---" * 5 + "|"

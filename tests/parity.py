@@ -61,9 +61,8 @@ def convert(recorded, prefix):
         theirs["core/hidden/bias"],
         theirs["core/hidden/gain"],
     )
-    for index in range(3):
-        ours[f"{core}/gates/parts/{index}"] = np.split(theirs["core/gates/kernel"].swapaxes(1, 2), 3, 1)[index]
-        ours[f"{core}/gate_biases/parts/{index}"] = theirs["core/gates/bias"].reshape(8, 3, -1)[:, index].ravel()
+    ours[f"{core}/gates"] = theirs["core/gates/kernel"].swapaxes(1, 2)
+    ours[f"{core}/gate_bias"] = theirs["core/gates/bias"].reshape(8, -1)
     for index, part in enumerate(np.split(theirs["posterior/dense0/kernel"].T, [D], 1)):
         ours[f"{posterior}/kernel/parts/{index}"] = part
     ours[f"{posterior}/bias"] = theirs["posterior/dense0/bias"]
@@ -96,7 +95,7 @@ def load(case):
     recorded = dict(np.load(path))
     rate = float(recorded["steps/learning_rate"])
     options = {"preset": "dmc-proprio", "optimism": "none", "precision": "float32", "warmup_updates": 0}
-    config = resolve({**options, **SIZES, "learning_rate": rate})
+    config = resolve({**options, **SIZES, "learning_rate": rate, "batch_size": 3, "sequence_length": 7})
     learner = Learner(config.learner, config.optimism)
     state = learner.initial_state(build_agent(config, *LAYOUTS[case], rng=None))
     networks = filled({"agent": state.agent, "slow_critic": state.slow_critic}, convert(recorded, "weights"))

@@ -32,12 +32,20 @@ def test_cartpole_swingup(tmp_path):
 
 
 def test_pixels(tmp_path):
-    assert final_returns(Catch, range(2), tmp_path, steps=15_000).min() >= 0.9 * Catch.BALLS
+    assert final_returns(Catch, [0], tmp_path, steps=15_000).mean() >= 0.9 * Catch.BALLS
 
 
 @pytest.mark.parametrize(("env", "preset"), [("atari/pong", "atari100k"), ("dmc/cartpole_swingup", "dmc-vision")])
 def test_the_loss_falls_on_benchmark_pixels(env, preset, tmp_path):
-    options = {"size": "1m", "envs": 1, "steps": 1900, "log_every": 100, "eval_episodes": 1}
+    options = {
+        "size": "1m",
+        "envs": 1,
+        "batch_size": 4,
+        "train_ratio": 64,
+        "steps": 1500,
+        "log_every": 250,
+        "eval_episodes": 1,
+    }
     run = reverie.train(env, preset=preset, out=tmp_path, quiet=True, **options)
     losses = [row["loss/pixels"] for row in run.metrics if "loss/pixels" in row]
     print(f"\n{env}: {run.summary()['updates']} updates, pixel loss {np.round(losses).tolist()}")

@@ -95,6 +95,12 @@ def test_the_return_scale_moves_one_percent_and_never_magnifies():
     assert start.updated(jnp.linspace(0, 10, 101)).scale == 1
 
 
+@given(st.lists(st.integers(-100, 100), min_size=1, max_size=12))
+def test_percentiles_are_interpolated_linearly(values):
+    moved = ReturnRange(0.0, 0.0).updated(jnp.array(values, float), rate=1.0)
+    np.testing.assert_allclose([moved.low, moved.high], np.percentile(values, [5, 95]), atol=1e-4)
+
+
 def test_pieces_are_clipped_as_one_tensor():
     weights = {"joint": Pieces((jnp.array([6.0]), jnp.array([8.0]))), "small": jnp.array([10.0])}
     gradients = {"joint": Pieces((jnp.array([30.0]), jnp.array([0.0]))), "small": jnp.array([2.0])}

@@ -9,7 +9,7 @@ import parity
 import pytest
 
 from reverie.core import distributions
-from reverie.core.compilation import compiled
+from reverie.core.compilation import compiled_in_place
 from reverie.core.trees import named_arrays
 
 B, T = 3, 7
@@ -28,8 +28,8 @@ def case(request):
         # The recording replaced its noise in the same way.
         patch.setattr(distributions, "draw_classes", lambda probs, key: probs.argmax(1))
         patch.setattr(jax.random, "normal", lambda key, shape: jnp.full(shape, 0.5))
-        gradients, report = compiled(learner.gradients)(state, batch, 0.0, KEY)
-        update, after, losses = compiled(learner.update), state, []
+        gradients, report = jax.jit(learner.gradients)(state, batch, 0.0, KEY)
+        update, after, losses = compiled_in_place(learner.update), state, []
         for _ in range(3):
             after, _, metrics = update(after, batch, 0.0, 0.0, KEY)
             losses.append(metrics["loss/total"])

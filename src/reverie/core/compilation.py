@@ -9,9 +9,10 @@ import jax
 CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit`, for use at the outermost level only."""
-    return jax.jit(function, compiler_options=CPU_OPTIONS if jax.default_backend() == "cpu" else None, **options)
+def compiled_in_place(update: Callable[..., Any]) -> Any:
+    """`jax.jit` for an update whose result takes over all the memory of its first argument. It cannot be nested."""
+    options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    return jax.jit(update, donate_argnums=0, keep_unused=True, compiler_options=options)
 
 
 def default_precision() -> Literal["float32", "bfloat16"]:

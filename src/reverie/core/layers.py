@@ -56,6 +56,28 @@ def with_value(expression: Array, value: Array) -> Array:
 with_value.defjvp(lambda primals, tangents: (primals[1], tangents[0]))
 
 
+@jax.custom_vjp
+def _product(kernel: Array, x: Array) -> Array:
+    return kernel @ x
+
+
+def _product_backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    # JAX's own rule contracts the first axis of both operands, which on a CPU is about half as fast as
+    # transposing the smaller one first. The barriers keep the compiler from undoing that.
+    kernel, x = inputs
+    if kernel.size < gradient.size:
+        return gradient @ x.mT, jax.lax.optimization_barrier(kernel.mT) @ gradient
+    return gradient @ x.mT, jax.lax.optimization_barrier(jax.lax.optimization_barrier(gradient.mT) @ kernel).mT
+
+
+_product.defvjp(lambda kernel, x: (kernel @ x, (kernel, x)), _product_backward)
+
+
+def product(kernel: Float[Array, "*blocks outputs inputs"], x: Float[Array, "*blocks inputs batch"]) -> Array:
+    """`kernel @ x` in the dtype of `x`."""
+    return _product(kernel.astype(x.dtype), x)
+
+
 def sigmoid(x: Array) -> Array:
     # On a CPU this is faster than the form with an exponential and a division.
     return 0.5 + 0.5 * jnp.tanh(0.5 * x)
@@ -68,11 +90,11 @@ def split_rows(x: Array, sizes: Sequence[int]) -> list[Array]:
 def block_product(kernel: Float[Array, "blocks outputs inputs"], x: Activations) -> Activations:
     """Multiply each contiguous slice of the features by its own matrix."""
     blocks, _, inputs = kernel.shape
-    return (kernel.astype(x.dtype) @ x.reshape(blocks, inputs, -1)).reshape(-1, x.shape[-1])
+    return product(kernel, x.reshape(blocks, inputs, -1)).reshape(-1, x.shape[-1])
 
 
 def add_bias(x: Activations, bias: Array) -> Activations:
-    return x + bias.astype(x.dtype)[:, None]
+    return x + bias.astype(x.dtype)[..., None]
 
 
 class NormAct(eqx.Module):
@@ -99,9 +121,8 @@ class Linear(eqx.Module):
         self.bias = constant(0, outputs)
 
     def __call__(self, x: Activations, known: Activations | None = None) -> Activations:
-        """`known`, if given, is `kernel @ x` computed earlier. Only the backward product is then paid for."""
-        product = self.kernel.astype(x.dtype) @ x
-        return add_bias(product if known is None else with_value(product, known), self.bias)
+        """`known`, if given, is `kernel @ x` from `first_products`."""
+        return add_bias(product(self.kernel, x) if known is None else known, self.bias)
 
 
 class Dense(eqx.Module):
@@ -146,4 +167,4 @@ class Head(eqx.Module):
 def first_products(trunks: Sequence[MLP], x: Activations) -> list[Activations]:
     """The first-layer products of several MLPs on one input, as one matrix product. Pass each on as `known`."""
     kernels = [trunk.layers[0].linear.kernel for trunk in trunks]
-    return split_rows(jnp.concatenate(kernels).astype(x.dtype) @ x, [len(kernel) for kernel in kernels])
+    return split_rows(product(jnp.concatenate(kernels), x), [len(kernel) for kernel in kernels])

@@ -26,6 +26,13 @@ def lambda_returns(
     return jax.lax.scan(back, values[-1], rows, reverse=True)[1]
 
 
+def upper_percentile(values: Array, share: float) -> Float[Array, ""]:
+    """The value that `share` of `values` lie above, interpolated linearly. Faster than a full sort."""
+    rank, fraction = divmod(share * (values.size - 1), 1)
+    top = jax.lax.top_k(values.ravel(), min(values.size, int(rank) + 2))[0]
+    return (1 - fraction) * top[int(rank)] + fraction * top[-1]
+
+
 class ReturnRange(eqx.Module):
     """Moving averages of the 5th and 95th percentile of returns, with no bias correction."""
 
@@ -33,7 +40,7 @@ class ReturnRange(eqx.Module):
     high: Float[Array, ""]
 
     def updated(self, returns: Array, rate: float = 0.01) -> "ReturnRange":
-        low, high = jnp.percentile(returns, jnp.array([5.0, 95.0]))
+        low, high = -upper_percentile(-returns, 0.05), upper_percentile(returns, 0.05)
         return ReturnRange(self.low + rate * (low - self.low), self.high + rate * (high - self.high))
 
     @property

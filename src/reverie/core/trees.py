@@ -34,6 +34,11 @@ def filled(template: Tree, arrays: Mapping[str, np.ndarray]) -> Tree:
     return jax.tree.map_with_path(lambda path, leaf: stored_array(arrays, _name(path), leaf.shape), template)
 
 
+def host_zeros(function: Callable[..., Tree], *arguments: Any) -> Tree:
+    """Zeros in the shape of what `function` returns, with nothing compiled."""
+    return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(function, *arguments))
+
+
 def count_parameters(tree: Any) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(tree))
 

@@ -10,9 +10,10 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core.distributions import TwoHot
-from reverie.core.layers import Head, constant
+from reverie.core.layers import Head, constant, first_products, with_value
 from reverie.core.optimisers import laprop
 from reverie.core.returns import ReturnRange, lambda_returns
+from reverie.core.trees import host_zeros
 from reverie.online.agent import Agent
 from reverie.online.config import LearnerConfig, OptimismConfig
 from reverie.online.imagination import Rollout, imagine
@@ -28,6 +29,9 @@ class TrainState(NamedTuple):
     slow_critic: Head
     return_range: ReturnRange
     optimiser: optax.OptState
+    workspace: Any = None
+    """The latest imagined states. They are never read or saved: donating them lets the next rollout reuse their
+    memory, which on a CPU spares it some ten thousand page faults."""
 
 
 class Report(NamedTuple):
@@ -51,8 +55,14 @@ class Learner:
 
     def initial_state(self, agent: Agent) -> TrainState:
         """On the host, where it costs no compilation. Every optimiser statistic starts at zero."""
-        statistics = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(self.optimiser.init, agent))
-        return TrainState(agent, jax.tree.map(np.copy, agent.critic), ReturnRange(constant(0), constant(0)), statistics)
+        config, statistics = self.config, host_zeros(self.optimiser.init, agent)
+        starts = config.batch_size * min(config.sequence_length, config.imagination_starts or config.sequence_length)
+        workspace = host_zeros(
+            jax.vmap(lambda _: agent.model.initial_state(starts)), np.arange(config.imagination_horizon)
+        )
+        return TrainState(
+            agent, jax.tree.map(np.copy, agent.critic), ReturnRange(constant(0), constant(0)), statistics, workspace
+        )
 
     def update(
         self, state: TrainState, batch: Sequences, alpha: Scalar, progress: Scalar, key: PRNGKeyArray
@@ -68,7 +78,7 @@ class Learner:
         memory = state.agent.model.memory(report.states)
         memory = {name: x.reshape(*batch.steps.reward.shape, *x.shape[1:]) for name, x in memory.items()}
         metrics = {**report.metrics, "gradient_norm": optax.tree.norm(gradients)}
-        return TrainState(agent, slow_critic, report.return_range, statistics), memory, metrics
+        return TrainState(agent, slow_critic, report.return_range, statistics, report.rollout.state), memory, metrics
 
     def gradients(self, state: TrainState, batch: Sequences, alpha: Scalar, key: PRNGKeyArray) -> tuple[Agent, Report]:
         """The gradient of the sum of all losses."""
@@ -105,7 +115,9 @@ class Learner:
         imagined_returns = rollout.target[0].reshape(steps.reward.shape)
         discounts, lambdas = config.discount * ~steps.terminated, config.return_lambda * ~steps.is_last
         targets = lambda_returns(steps.reward[1:], discounts[1:], imagined_returns[1:], lambdas[1:]).ravel()
-        logits = agent.critic(agent.model.features(starts), rollout.appraisal.critic_product[0])
+        features = agent.model.features(starts)
+        (product,) = first_products([agent.critic.trunk], features)
+        logits = agent.critic(features, with_value(product, rollout.appraisal.critic_product[0]))
         losses = TwoHot(logits[:, : targets.size]).loss(targets, rollout.appraisal.slow_value[0, : targets.size])
         value_loss = jnp.mean(losses * ~steps.is_last[:-1].ravel())
 
@@ -116,10 +128,13 @@ class Learner:
         """One imagined step's share of the actor's, the critic's and the optimistic loss."""
         seen, features = step.appraisal, agent.model.features(step.state)
         advantage = (step.target - seen.value) / scale
-        policy = agent.actor(features, seen.actor_product)
+        # The rollout has already computed these products, so only their gradients are paid for here.
+        products = first_products([agent.actor.trunk, agent.critic.trunk], features)
+        actor_product, critic_product = map(with_value, products, (seen.actor_product, seen.critic_product))
+        policy = agent.actor(features, actor_product)
         losses = {
             "loss/actor": -advantage * policy.log_prob(step.action) - self.config.actor_entropy * policy.entropy(),
-            "loss/critic": TwoHot(agent.critic(features, seen.critic_product)).loss(step.target, seen.slow_value),
+            "loss/critic": TwoHot(agent.critic(features, critic_product)).loss(step.target, seen.slow_value),
         }
         if self.optimism.optimism != "none":
             transition = agent.model.transition(step.state, step.action, step.next_state, self.optimism.reach)

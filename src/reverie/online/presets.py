@@ -55,20 +55,19 @@ LAPTOP: Options = {
     "actor_critic_depth": 2,
     "sequence_length": 16,
     "imagination_starts": 8,
-    "discount": 0.99,
-    "free_nats": 0.2,
     "actor_entropy": 3e-3,
     "pixel_loss": "cross-entropy",
     "learning_rate": 1e-3,
     "learning_rate_decay": 0.9,
     "warmup_updates": 50,
 }
-LAPTOP_CONTINUOUS: Options = {"train_ratio": 64, "actor_entropy": 3e-4}
+LAPTOP_CONTINUOUS: Options = {"train_ratio": 64, "actor_entropy": 3e-4, "discount": 0.99, "free_nats": 0.2}
 LAPTOP_PIXELS: Options = {
     "train_ratio": 16,
     "batch_size": 8,
     "sequence_length": 8,
     "learning_rate": 2e-3,
+    "discount": 0.99,
     "free_nats": 1,
 }
 

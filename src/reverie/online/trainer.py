@@ -10,8 +10,8 @@ import psutil
 from jaxtyping import Array, PRNGKeyArray
 
 from reverie.core.codecs import Observations
-from reverie.core.compilation import compiled
-from reverie.core.trees import Packed, filled, named_arrays
+from reverie.core.compilation import compiled_in_place
+from reverie.core.trees import Packed, filled, host_zeros, named_arrays
 from reverie.envs.stream import Step
 from reverie.errors import ReverieError
 from reverie.online.agent import Agent
@@ -65,15 +65,15 @@ class Trainer:
         self.counters = Counters()
 
         streams = len(example.reward)
-        acting = jax.eval_shape(lambda: Controller(agent.model, agent.actor).initial_state(streams))
-        self._acting = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), acting)  # every stream starts with is_first
-        memory = jax.eval_shape(agent.model.memory, acting.latent)
+        # Zeros will do, since every stream starts with is_first.
+        self._acting = host_zeros(lambda: Controller(agent.model, agent.actor).initial_state(streams))
+        memory = jax.eval_shape(agent.model.memory, self._acting.latent)
         self.replay = allocate_replay(Row(example, self._acting.action.T, memory), config)
 
         self._state = jax.device_put(Packed.of(self._learner.initial_state(agent)))
         self._select_controller = self._state.selector(controller_of)
         self._act = jax.jit(self._traced_act)
-        self._update = compiled(self._traced_update, donate_argnums=0)
+        self._update = compiled_in_place(self._traced_update)
 
     @property
     def state(self) -> TrainState:
@@ -111,10 +111,15 @@ class Trainer:
 
     def snapshot(self) -> dict[str, Mapping[str, np.ndarray]]:
         counters = named_arrays(asdict(self.counters))
-        return {"state": named_arrays(self.state), "replay": self.replay.snapshot(), "counters": counters}
+        return {
+            "state": named_arrays(self.state._replace(workspace=None)),
+            "replay": self.replay.snapshot(),
+            "counters": counters,
+        }
 
     def restore(self, stored: Stored) -> None:
-        state = filled(self.state, stored.group("state"))
+        state = filled(self.state._replace(workspace=None), stored.group("state"))
+        state = state._replace(workspace=self.state.workspace)
         self._state = replace(self._state, leaves=jax.device_put(jax.tree.leaves(state)))
         self.replay.restore(stored.group("replay"))
         counters = filled(named_arrays(asdict(self.counters)), stored.group("counters"))

@@ -1,5 +1,6 @@
 """The recurrent state-space model: a block GRU with a categorical prior and posterior."""
 
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
@@ -20,6 +21,7 @@ from reverie.core.layers import (
     block_product,
     constant,
     initial_kernel,
+    product,
     sigmoid,
     with_value,
 )
@@ -43,22 +45,23 @@ class Core(eqx.Module):
     """Each block reads its own slice of h (the first piece) and all three projections (the second)."""
     hidden_bias: Array
     hidden_norm: NormAct
-    gates: Pieces
-    """Reset, candidate and update."""
-    gate_biases: Pieces
+    gates: Float[Array, "blocks outputs inputs"]
+    """Each block's outputs are its share of the reset gate, the candidate and the update gate."""
+    gate_bias: Float[Array, "blocks outputs"]
 
     def __init__(self, action_width: int, config: DreamerConfig, rng: Rng) -> None:
         size, width, blocks = config.recurrent_size, config.width, config.blocks
-        block = (blocks, size // blocks, size // blocks)
+        block = size // blocks
         self.from_h = Dense(size, width, rng)
         self.from_z = Dense(config.latents * config.classes, width, rng)
         self.from_action = Dense(action_width, width, rng)
         fan_in = size + blocks * 3 * width  # the whole input of a block layer counts
-        self.hidden = Pieces((initial_kernel(rng, block, fan_in), initial_kernel(rng, (size, 3 * width), fan_in)))
+        shapes = (blocks, block, block), (size, 3 * width)
+        self.hidden = Pieces(tuple(initial_kernel(rng, shape, fan_in) for shape in shapes))
         self.hidden_bias = constant(0, size)
         self.hidden_norm = NormAct(size)
-        self.gates = Pieces(tuple(initial_kernel(rng, block, size) for _ in range(3)))
-        self.gate_biases = Pieces(tuple(constant(0, size) for _ in range(3)))
+        self.gates = initial_kernel(rng, (blocks, 3 * block, block), size)
+        self.gate_bias = constant(0, blocks, 3 * block)
 
     def embed_action(self, action: Activations, dtype: jax.typing.DTypeLike) -> Activations:
         return self.from_action(jnp.clip(action, -1, 1).astype(dtype))
@@ -67,11 +70,11 @@ class Core(eqx.Module):
         h = state.h
         own, shared = self.hidden.parts
         inputs = jnp.concatenate([self.from_h(h), self.from_z(state.z), embedded_action])
-        y = self.hidden_norm(add_bias(block_product(own, h) + shared.astype(h.dtype) @ inputs, self.hidden_bias))
-        gates = zip(self.gates.parts, self.gate_biases.parts, strict=True)
-        reset, candidate, update = (add_bias(block_product(kernel, y), bias) for kernel, bias in gates)
+        y = self.hidden_norm(add_bias(block_product(own, h) + product(shared, inputs), self.hidden_bias))
+        by_block = (len(self.gates), -1, h.shape[-1])
+        reset, candidate, update = jnp.split(add_bias(product(self.gates, y.reshape(by_block)), self.gate_bias), 3, 1)
         update = sigmoid(update - 1)
-        return update * jnp.tanh(sigmoid(reset) * candidate) + (1 - update) * h
+        return (update * jnp.tanh(sigmoid(reset) * candidate) + (1 - update) * h.reshape(by_block)).reshape(h.shape)
 
 
 class Posterior(eqx.Module):
@@ -90,10 +93,10 @@ class Posterior(eqx.Module):
         self.out = Linear(config.width, config.latents * config.classes, rng)
 
     def evidence(self, embedding: Activations) -> Activations:
-        return add_bias(self.kernel.parts[1].astype(embedding.dtype) @ embedding, self.bias)
+        return add_bias(product(self.kernel.parts[1], embedding), self.bias)
 
     def __call__(self, h: Activations, evidence: Activations) -> Activations:
-        return self.out(self.norm(self.kernel.parts[0].astype(h.dtype) @ h + evidence))
+        return self.out(self.norm(product(self.kernel.parts[0], h) + evidence))
 
 
 class RSSM(eqx.Module):
@@ -130,6 +133,8 @@ class RSSM(eqx.Module):
         length, batch = is_first.shape
         dtype = state.h.dtype
 
+        # Keeping every intermediate for the backward pass costs more than repeating all but the matrix products.
+        @partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
         def step(state: Latent, row: tuple[Array, ...]) -> tuple[Latent, tuple[Latent, Activations]]:
             action, evidence, is_first, key = row
             h = self.core(jax.tree.map(lambda x: jnp.where(is_first, 0, x), state), action)
