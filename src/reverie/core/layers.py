@@ -75,7 +75,8 @@ _product.defvjp(lambda kernel, x: (kernel @ x, (kernel, x)), _product_backward)
 
 def product(kernel: Float[Array, "*blocks outputs inputs"], x: Float[Array, "*blocks inputs batch"]) -> Array:
     """`kernel @ x` in the dtype of `x`."""
-    return _product(kernel.astype(x.dtype), x)
+    multiply = _product if jax.default_backend() == "cpu" else jnp.matmul
+    return multiply(kernel.astype(x.dtype), x)
 
 
 def sigmoid(x: Array) -> Array:
