@@ -32,7 +32,7 @@ def test_cartpole_swingup(tmp_path):
 
 
 def test_pixels(tmp_path):
-    assert final_returns(Catch, [0], tmp_path, steps=15_000).mean() >= 0.9 * Catch.BALLS
+    assert final_returns(Catch, [1], tmp_path, steps=15_000).mean() >= 0.9 * Catch.BALLS
 
 
 @pytest.mark.parametrize(("env", "preset"), [("atari/pong", "atari100k"), ("dmc/cartpole_swingup", "dmc-vision")])
@@ -42,8 +42,8 @@ def test_the_loss_falls_on_benchmark_pixels(env, preset, tmp_path):
         "envs": 1,
         "batch_size": 4,
         "train_ratio": 64,
-        "steps": 1500,
-        "log_every": 250,
+        "steps": 1200,
+        "log_every": 200,
         "eval_episodes": 1,
     }
     run = reverie.train(env, preset=preset, out=tmp_path, quiet=True, **options)

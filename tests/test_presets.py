@@ -7,7 +7,7 @@ from reverie.online.presets import departures, resolve
 COLUMNS = ("recurrent_size", "envs", "action_repeat", "train_ratio", "image_size", "grayscale", "all_actions", "pixels")
 PUBLISHED = {"batch_size": 16, "sequence_length": 64, "imagination_starts": None, "learning_rate": 4e-5}
 PUBLISHED |= {"learning_rate_decay": 0, "warmup_updates": 1000, "pixel_loss": "squared", "vector_weight": 1}
-PUBLISHED |= {"optimism": "dynamics", "alpha": 1e-4, "eta": 3e-6, "reach": "transition"}
+PUBLISHED |= {"optimism": "dynamics", "alpha": 1e-4, "eta": 3e-6, "reach": "transition", "start_at_mean_colour": False}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from tiny import TINY, learner_and_state, random_batch
 
 from reverie.api.agents import build_agent
 from reverie.core import distributions
+from reverie.core.codecs import ActionLayout, ObservationLayout
 from reverie.core.trees import named_arrays
 from reverie.envs.config import EnvConfig
 from reverie.envs.source import EnvSource
@@ -36,6 +37,12 @@ def test_an_update_infers_the_states_that_acting_did_and_writes_them_back(monkey
     np.testing.assert_allclose(stored(), acted, atol=1e-5)
     trainer.update(alpha=0.0, progress=0.0)  # now the weights have moved
     assert np.abs(stored() - acted).max() > 1e-4
+
+
+def test_the_default_decoder_starts_at_the_colour_of_the_first_frames():
+    layout, frames = ObservationLayout(image=(16, 16, 3)), np.full((2, 16, 16, 3), (51, 102, 204), np.uint8)
+    agent = build_agent(resolve(TINY), layout, ActionLayout(reals=1), None, {"image": frames})
+    np.testing.assert_allclose(jax.nn.sigmoid(agent.model.image_decoder.out.bias), [0.2, 0.4, 0.8], rtol=1e-5)
 
 
 def test_the_rate_decays_with_the_budget():

@@ -50,7 +50,8 @@ class Launch:
         stream = EnvStream(envs, config.env.image_size)
         first = stream.reset(np.random.SeedSequence([run.seed, resume_at or 0]))
         rng = np.random.default_rng(run.seed) if resume_at is None else None
-        trainer = Trainer(build_agent(config, stream.observations.layout, stream.actions.layout, rng), first, config)
+        layouts = stream.observations.layout, stream.actions.layout
+        trainer = Trainer(build_agent(config, *layouts, rng, first.observation), first, config)
         description = self._description()
         spaces = stream.observations.space, stream.actions.space
 

@@ -57,6 +57,7 @@ LAPTOP: Options = {
     "imagination_starts": 8,
     "actor_entropy": 3e-3,
     "pixel_loss": "cross-entropy",
+    "start_at_mean_colour": True,
     "learning_rate": 1e-3,
     "learning_rate_decay": 0.9,
     "warmup_updates": 50,

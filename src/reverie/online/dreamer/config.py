@@ -40,6 +40,8 @@ class DreamerConfig:
     """The weight of reconstructing vector observations."""
     pixel_loss: Literal["squared", "cross-entropy"] = "squared"
     """The published squared error, or cross-entropy, whose gradient survives when the output's sigmoid saturates."""
+    start_at_mean_colour: bool = False
+    """Start the image decoder at the first frames' mean colour, and not at grey."""
     dynamics_weight: Weight = 1.0
     """How hard the prior is pulled towards the posterior."""
     representation_weight: Weight = 0.1

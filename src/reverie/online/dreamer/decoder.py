@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
@@ -71,7 +72,7 @@ class ImageDecoder(eqx.Module):
     out: Conv
     grid: tuple[int, int] = eqx.field(static=True)
 
-    def __init__(self, shape: tuple[int, int, int], config: DreamerConfig, rng: Rng) -> None:
+    def __init__(self, shape: tuple[int, int, int], config: DreamerConfig, rng: Rng, frames: np.ndarray | None) -> None:
         widths = [config.conv_channels * multiple for multiple in reversed(CHANNEL_MULTIPLES)]
         blocks, size = config.blocks, config.recurrent_size
         if widths[0] % blocks:
@@ -86,7 +87,13 @@ class ImageDecoder(eqx.Module):
         self.from_z = (Dense(config.latents * config.classes, hidden, rng), Linear(hidden, units, rng))
         self.merge = NormAct(widths[0])
         self.stages = tuple((Conv(inputs, outputs, rng), NormAct(outputs)) for inputs, outputs in pairwise(widths))
-        self.out = Conv(widths[-1], shape[2], rng)
+        out = Conv(widths[-1], shape[2], rng)
+        if config.start_at_mean_colour and frames is not None:
+            # Otherwise every layer is first recruited to paint the background, and at a high learning rate that
+            # can leave the posterior blind to the image for thousands of updates.
+            colour = np.clip(frames.mean((0, 1, 2)) / 255, 0.005, 0.995).astype(np.float32)
+            out = eqx.tree_at(lambda conv: conv.bias, out, np.log(colour / (1 - colour)))
+        self.out = out
 
     def __call__(self, state: Latent) -> Images:
         """The logits of pixel values in [0, 1]."""

@@ -39,13 +39,13 @@ class Dreamer(eqx.Module):
     config: DreamerConfig = eqx.field(static=True)
     task: Task = eqx.field(static=True)
 
-    def __init__(self, task: Task, config: DreamerConfig, rng: Rng) -> None:
+    def __init__(self, task: Task, config: DreamerConfig, rng: Rng, example: Observations) -> None:
         self.task, self.config = task, config
         layout, features = task.observations, config.recurrent_size + config.latents * config.classes
         self.encoder = Encoder(layout, config, rng)
         self.rssm = RSSM(self.encoder.width, task.actions.width, config, rng)
         self.vector_decoder = VectorDecoder(layout, features, config, rng) if layout.vector_width else None
-        self.image_decoder = ImageDecoder(layout.image, config, rng) if layout.image else None
+        self.image_decoder = ImageDecoder(layout.image, config, rng, example.get("image")) if layout.image else None
         self.reward = Head(features, config.width, 1, config.reward_bins, rng, scale=0.0)
         self.continuation = Head(features, config.width, 1, 1, rng)
 
