@@ -32,7 +32,7 @@ def test_cartpole_swingup(tmp_path):
 
 
 def test_pixels(tmp_path):
-    assert final_returns(Catch, [1], tmp_path, steps=15_000).mean() >= 0.9 * Catch.BALLS
+    assert final_returns(Catch, [2], tmp_path, steps=12_000).mean() >= 0.9 * Catch.BALLS
 
 
 @pytest.mark.parametrize(("env", "preset"), [("atari/pong", "atari100k"), ("dmc/cartpole_swingup", "dmc-vision")])

@@ -70,6 +70,7 @@ LAPTOP_PIXELS: Options = {
     "learning_rate": 2e-3,
     "discount": 0.99,
     "free_nats": 1,
+    "actor_entropy": 2e-2,
 }
 
 
