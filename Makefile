@@ -20,7 +20,7 @@ lint: $(VENV)/.dev
 test-learning: $(VENV)/.dev extras  ## Check that the default settings learn; about an hour on two cores
 	$(BIN)/pytest -m learning --capture no
 
-extras: $(VENV)/.extras  ## Add Atari and DeepMind Control
+extras: $(VENV)/.extras  ## Add Atari, DeepMind Control, gymnax and Brax
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -32,4 +32,4 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[dev]' && touch $@
 
 $(VENV)/.extras: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) --editable '.[atari,dmc]' && touch $@
+	$(PIP) --editable '.[atari,dmc,gymnax,brax]' && touch $@

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reverie.core.convolutions import Conv, convolve
-from reverie.core.distributions import BoundedNormal, Categorical, Joint, TwoHot, categoricals
+from reverie.core.distributions import Categorical, Joint, TwoHot, bounded_normal, categoricals
 from reverie.core.layers import Pieces, initial_kernel, with_value
 from reverie.core.optimisers import clip_by_tensor, laprop, scale_by_laprop
 from reverie.core.returns import ReturnRange, lambda_returns
@@ -50,7 +50,7 @@ def test_categorical_samples_follow_the_mixed_probabilities_independently():
 
 
 def test_a_joint_distribution_lays_its_parts_end_to_end():
-    normal = BoundedNormal(jnp.zeros((1, 50_000)), jnp.full((1, 50_000), -2.0))  # standard deviation 0.55
+    normal = bounded_normal(jnp.zeros((1, 50_000)), jnp.full((1, 50_000), -2.0))  # standard deviation 0.55
     joint = Joint([normal, *categoricals(jnp.zeros((7, 50_000)), (2, 2, 3))])
     samples = joint.sample(KEY)
     np.testing.assert_allclose(samples.mean(1), [0, *[1 / 2] * 4, *[1 / 3] * 3], atol=0.01)

@@ -6,25 +6,42 @@ from typing import TYPE_CHECKING, Any
 from reverie.errors import ReverieError
 
 if TYPE_CHECKING:
-    from reverie.api.policies import evaluate, load_policy
-    from reverie.api.runs import Run, load_run
-    from reverie.api.training import resume, train
-    from reverie.online.evaluation import Evaluation
-    from reverie.online.policy import Policy
-
-__all__ = ["Evaluation", "Policy", "ReverieError", "Run", "evaluate", "load_policy", "load_run", "resume", "train"]
+    from reverie.api.collecting import collect as collect
+    from reverie.api.datasets import inspect as inspect
+    from reverie.api.datasets import load_dataset as load_dataset
+    from reverie.api.datasets import save_dataset as save_dataset
+    from reverie.api.offline import train_offline as train_offline
+    from reverie.api.online import train as train
+    from reverie.api.policies import evaluate as evaluate
+    from reverie.api.policies import load_policy as load_policy
+    from reverie.api.probing import probe as probe
+    from reverie.api.resuming import resume as resume
+    from reverie.api.runs import Run as Run
+    from reverie.api.runs import load_run as load_run
+    from reverie.data.dataset import Dataset as Dataset
+    from reverie.policies.evaluation import Evaluation as Evaluation
+    from reverie.policies.policy import Policy as Policy
 
 # Imported on first use, so that `import reverie` and `reverie --help` do not import JAX.
 _HOMES = {
-    "Evaluation": "online.evaluation",
-    "Policy": "online.policy",
+    "Dataset": "data.dataset",
+    "Evaluation": "policies.evaluation",
+    "Policy": "policies.policy",
     "Run": "api.runs",
+    "collect": "api.collecting",
     "evaluate": "api.policies",
+    "inspect": "api.datasets",
+    "load_dataset": "api.datasets",
     "load_policy": "api.policies",
     "load_run": "api.runs",
-    "resume": "api.training",
-    "train": "api.training",
+    "probe": "api.probing",
+    "resume": "api.resuming",
+    "save_dataset": "api.datasets",
+    "train": "api.online",
+    "train_offline": "api.offline",
 }
+__all__ = ["ReverieError"]
+__all__ += list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -42,9 +42,13 @@ def recorded_kwargs(record: Record, given: Mapping[str, Any] | None) -> dict[str
 
 
 def source_to_evaluate(
-    record: Record, env: EnvLike | None, config: EnvConfig, kwargs: Mapping[str, Any] | None
+    record: Record | None, env: EnvLike | None, config: EnvConfig, kwargs: Mapping[str, Any] | None
 ) -> EnvSource:
     """`env`, or the recorded one. It takes the recorded keywords if it is the id or factory that they were for."""
+    if record is None:
+        if env is None:
+            raise ReverieError("This policy was trained from logs, in no environment. Name one with --env, or env=.")
+        return EnvSource(env, config, kwargs)
     env = recorded_id(record) if env is None else env
     same = not is_instance(env) and name_of(env).rpartition(":")[2] == record["name"].rpartition(":")[2]
     return EnvSource(env, config, recorded_kwargs(record, kwargs) if same else kwargs)

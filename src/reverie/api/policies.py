@@ -6,57 +6,53 @@ from typing import Any
 
 from reverie.api.agents import build_agent
 from reverie.api.env_records import source_to_evaluate
+from reverie.api.evaluators import suited
 from reverie.core import spaces
 from reverie.core.codecs import ActionCodec, ObservationCodec
 from reverie.core.options import Count, Seed, checked, from_options
 from reverie.core.trees import filled, named_arrays
+from reverie.envs.config import EnvConfig
 from reverie.envs.source import EnvLike
-from reverie.errors import ReverieError
+from reverie.offline.config import OfflineConfig
 from reverie.online.config import TrainConfig
-from reverie.online.evaluation import PARALLEL_EPISODES, Evaluation, play_episodes
-from reverie.online.policy import Controller, Policy
-from reverie.runs.arrays import open_arrays, save_arrays
-from reverie.runs.folder import Location, RunFolder
+from reverie.online.controller import LatentController
+from reverie.policies.evaluation import PARALLEL_EPISODES, Evaluation, play_episodes
+from reverie.policies.policy import Controller, Policy
+from reverie.ppo.network import RecurrentController
+from reverie.runs.folder import RunFolder, is_offline
+from reverie.storage import Location, open_arrays, save_arrays
 
 
-def save_policy(
-    path: Path, description: Mapping[str, Any], observation_space: Any, action_space: Any, controller: Controller
-) -> None:
-    """Write a file that stands alone. `description` is the run's stored config."""
-    described = {"observation_space": spaces.describe(observation_space), "action_space": spaces.describe(action_space)}
-    save_arrays(path, "policy", {**description, **described}, weights=named_arrays(controller))
+def described_spaces(owner: Any) -> dict[str, Any]:
+    return {name: spaces.describe(getattr(owner, name)) for name in ("observation_space", "action_space")}
+
+
+def stored_spaces(header: Mapping[str, Any]) -> tuple[Any, Any]:
+    return spaces.rebuild(header["observation_space"]), spaces.rebuild(header["action_space"])
+
+
+def save_policy(path: Path, description: Mapping[str, Any], policy: Policy, controller: Controller) -> None:
+    """Write `policy`, with the weights of `controller`, as a file that stands alone. `description` is the run's."""
+    save_arrays(path, "policy", {**description, **described_spaces(policy)}, weights=named_arrays(controller))
 
 
 def load_policy(run: Location) -> Policy:
-    """Load the policy from a run's folder, or from its `policy.npz` alone. No environment or replay is needed."""
+    """Load the policy from a run's folder, or from its `policy.npz` alone. No environment or data is needed."""
     path = Path(run).expanduser()
     with open_arrays(RunFolder(path).policy if path.is_dir() else path, "policy") as (header, stored):
-        config = from_options(TrainConfig, header["options"])
-        observations = ObservationCodec(spaces.rebuild(header["observation_space"]), config.env.image_size)
-        actions = ActionCodec(spaces.rebuild(header["action_space"]))
-        agent = build_agent(config, observations.layout, actions.layout, rng=None)
-        controller = filled(Controller(agent.model, agent.actor), stored.group("weights"))
-        return Policy(controller, observations, actions, config.env, header["env"])
-
-
-def require_matching_spaces(env: Any, name: str, observation_space: Any, action_space: Any) -> None:
-    """Observations may have other bounds, which play no part. Actions are scaled by theirs."""
-
-    def outline(space: Any) -> list[Any]:
-        parts = spaces.leaves(space, "observation")
-        return [
-            (leaf.path, leaf.space.shape, leaf.classes, leaf.start.tolist(), leaf.space.dtype == "uint8")
-            for leaf in parts
-        ]
-
-    def scales(space: Any) -> list[Any]:
-        return [(leaf.path, spaces.describe(leaf.space)) for leaf in spaces.leaves(space, "action")]
-
-    if outline(env.observation_space) != outline(observation_space) or scales(env.action_space) != scales(action_space):
-        raise ReverieError(
-            f"{name} has observations {env.observation_space} and actions {env.action_space}, but the agent is for "
-            f"{observation_space} and {action_space}. Use an environment like the one it was trained in."
-        )
+        observation_space, action_space = stored_spaces(header)
+        actions = ActionCodec(action_space)
+        blank: Controller
+        if is_offline(header):
+            presented, observations = EnvConfig(), ObservationCodec(observation_space)
+            ppo = from_options(OfflineConfig, header["options"]).ppo
+            blank = RecurrentController(observations.layout, actions.layout, ppo, rng=None)
+        else:
+            config = from_options(TrainConfig, header["options"])
+            presented, observations = config.env, ObservationCodec(observation_space, config.env.image_size)
+            agent = build_agent(config, observations.layout, actions.layout, rng=None)
+            blank = LatentController(agent.model, agent.actor)
+        return Policy(filled(blank, stored.group("weights")), observations, actions, presented, header.get("env"))
 
 
 def evaluate(
@@ -77,5 +73,4 @@ def evaluate(
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     source = source_to_evaluate(policy.trained_in, env, policy.env_config, env_kwargs)
     with source.open(min(episodes, PARALLEL_EPISODES)) as envs:
-        require_matching_spaces(envs[0], source.name, policy.observation_space, policy.action_space)
-        return play_episodes(policy, envs, episodes, seed, greedy)
+        return play_episodes(policy, suited(envs, source.name, policy), episodes, seed, greedy)

@@ -1,11 +1,19 @@
-"""A run as users see it."""
+"""A run as users see it, and the folder and options that it starts or resumes with."""
 
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from reverie.api.policies import load_policy
-from reverie.online.policy import Policy
-from reverie.runs.folder import Location, RunFolder
+from reverie.core.options import checked_options
+from reverie.errors import ReverieError
+from reverie.policies.policy import Policy
+from reverie.runs.config import ADJUSTABLE
+from reverie.runs.folder import RunFolder, is_offline
 from reverie.runs.metrics import read_metrics
+from reverie.storage import Location, open_arrays
 
 
 class Run:
@@ -14,7 +22,10 @@ class Run:
     def __init__(self, path: Location) -> None:
         self._folder = RunFolder(path)
         self.path = self._folder.path
-        self.env: str = self._folder.read_config()["env"]["name"]
+        stored = self._folder.read_config()
+        self.env: str | None = None if is_offline(stored) else stored["env"]["name"]
+        self.data: dict[str, Any] | None = stored.get("data")
+        """Of an offline run: what was read from its logs."""
         self._loaded: tuple[tuple[int, int], Policy] | None = None
 
     @property
@@ -27,13 +38,21 @@ class Run:
 
     @property
     def options(self) -> dict[str, Any]:
-        """Every setting, as keywords that `reverie.train` accepts."""
+        """Every setting, as keywords that `reverie.train` or `reverie.train_offline` accepts."""
         return self._folder.read_config()["options"]
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """The rows of `metrics.jsonl`."""
         return read_metrics(self._folder)
+
+    @property
+    def models(self) -> list[dict[str, Any]]:
+        """Of an offline run: each fitted model's held-out `error`, and whether it was `kept`."""
+        if not self._folder.models.exists():
+            return []
+        with open_arrays(self._folder.models, "ensemble") as (header, _):
+            return header["fits"]
 
     def summary(self) -> dict[str, Any]:
         """Where the run is, and its latest figures. One that has not been logged yet is None."""
@@ -42,7 +61,11 @@ class Run:
             latest |= row | ({"eval/step": row["step"]} if "eval/return" in row else {})
         figures = {"steps": "step", "frames": "frames", "updates": "updates", "seconds": "seconds"}
         figures |= {"eval_return": "eval/return", "eval_step": "eval/step"}
-        return {"run": str(self.path), "env": self.env, **{name: latest.get(key) for name, key in figures.items()}}
+        summary = {"run": str(self.path), "env": self.env, **{name: latest.get(key) for name, key in figures.items()}}
+        if self.data:
+            summary |= {"data": self.data["name"], "logged_return": self.data["mean_return"], "models": self.models}
+            summary |= {"horizon": self.options["horizon"], "imagined_return": latest.get("imagined/episode_return")}
+        return summary
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -54,3 +77,23 @@ class Run:
 def load_run(path: Location) -> Run:
     """Open a run folder."""
     return Run(path)
+
+
+def vacant_folder(out: Location | None, task: str) -> RunFolder:
+    """`out`, or by default a new folder that is named after the task and the time."""
+    name = re.sub(r"[^\w.-]+", "-", task).strip("-")
+    folder = RunFolder(Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S-%f}"[:-3]) if out is None else out)
+    folder.require_vacant()
+    return folder
+
+
+def adjusted_options(folder: RunFolder, config: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The run's stored options, with those changes that a resumed run allows. `config` is their class."""
+    stored, given = checked_options(config, folder.read_config()["options"]), checked_options(config, options)
+    for name, value in given.items():
+        if name not in ADJUSTABLE and value != stored[name]:
+            raise ReverieError(
+                f"{name} is {stored[name]} in this run and cannot become {value}. "
+                f"Only {', '.join(ADJUSTABLE)} can change; otherwise start a new run."
+            )
+    return stored | given

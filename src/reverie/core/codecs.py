@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import getitem
 from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 from PIL import Image
 
-from reverie.core.spaces import Leaf, assemble, leaves
+from reverie.core.spaces import Leaf, Path, assemble, leaves
 from reverie.errors import ReverieError
 
 Observations: TypeAlias = dict[str, Any]
 """Encoded observations, batch first: "reals" (float32), "classes" (int32) and "image" (uint8), where present."""
+
+Matrix: TypeAlias = Any
+"""[batch, width], in NumPy or in JAX. What takes one works with both, so it can run inside compiled code."""
 
 IMAGE_STRIDE = 16
 """Four halvings must leave whole pixels. Anything narrower than this is treated as a vector."""
@@ -32,8 +33,22 @@ class ObservationLayout:
     """Height, width and channels of all images, joined on the channel axis."""
 
     @property
+    def real_width(self) -> int:
+        return sum(size for _, size in self.reals)
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The number of classes of each integer column."""
+        return tuple(count for _, counts in self.classes for count in counts)
+
+    @property
     def vector_width(self) -> int:
-        return sum(size for _, size in self.reals) + sum(sum(counts) for _, counts in self.classes)
+        return self.real_width + sum(self.counts)
+
+    def vectors(self, observations: Observations) -> Matrix:
+        """The real entries, and then a one-hot vector for each integer one."""
+        parts = [observations["reals"]] if self.reals else []
+        return side_by_side(parts + ([one_hots(observations["classes"], self.counts)] if self.classes else []))
 
     def __str__(self) -> str:
         parts = [f"{name} ({size} real)" for name, size in self.reals]
@@ -55,6 +70,40 @@ class ActionLayout:
     def __str__(self) -> str:
         parts = [f"{self.reals} continuous"] if self.reals else []
         return ", ".join(parts + [f"1 of {count}" for count in self.classes])
+
+
+def side_by_side(parts: Sequence[Matrix]) -> Matrix:
+    return parts[0] if len(parts) == 1 else parts[0].__array_namespace__().concat(parts, axis=1)
+
+
+def one_hots(indices: Matrix, counts: Sequence[int]) -> Matrix:
+    """The one-hot vectors of columns with `counts` classes, end to end."""
+    columns = np.repeat(np.arange(len(counts)), counts)
+    return (indices[:, columns] == np.concatenate([np.arange(count) for count in counts])).astype(np.float32)
+
+
+def columns_of(leaf: Leaf, batch: Any) -> Matrix:
+    """One leaf of members that are batched as by a Gymnasium vector environment."""
+    return leaf.of(batch).reshape(-1, leaf.size)
+
+
+def class_indices(parts: Sequence[Leaf], batch: Any) -> Matrix:
+    return side_by_side([(columns_of(leaf, batch) - leaf.start).astype(np.int32) for leaf in parts])
+
+
+def leaf_values(reals: Sequence[Leaf], classes: Sequence[Leaf], vectors: Matrix) -> dict[Path, Any]:
+    """Each leaf's batch, cut from real columns that are followed by one-hot ones."""
+    values, start = {}, 0
+    for leaf in reals:
+        values[leaf.path] = vectors[:, start : start + leaf.size].reshape(-1, *leaf.space.shape)
+        start += leaf.size
+    for leaf in classes:
+        indices = []
+        for count in leaf.classes:
+            indices.append(vectors[:, start : start + count].argmax(1)[:, None])
+            start += count
+        values[leaf.path] = (side_by_side(indices) + leaf.start).reshape(-1, *leaf.space.shape)
+    return values
 
 
 def channels_last(image: np.ndarray) -> np.ndarray:
@@ -114,6 +163,17 @@ class ObservationCodec:
             encoded["image"] = np.concatenate(frames, -1)
         return encoded
 
+    def to_vectors(self, batch: Any) -> Matrix:
+        """`layout.vectors` of observations without images, batched as by a vector environment. Nothing is checked."""
+        encoded = {"classes": class_indices(self._classes, batch)} if self._classes else {}
+        if self._reals:
+            encoded["reals"] = side_by_side([columns_of(leaf, batch).astype(np.float32) for leaf in self._reals])
+        return self.layout.vectors(encoded)
+
+    def from_vectors(self, vectors: Matrix) -> Any:
+        """The inverse of `to_vectors`."""
+        return assemble(self.space, leaf_values(self._reals, self._classes, vectors))
+
     def _real_columns(self, leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
         values = self._gather(leaf, observations, np.float32).reshape(len(observations), -1)
         if not np.isfinite(values).all():
@@ -131,7 +191,7 @@ class ObservationCodec:
         batch: np.ndarray = np.empty((len(observations), *leaf.space.shape), dtype)
         for row, observation in enumerate(observations):
             try:
-                value = np.asarray(reduce(getitem, leaf.path, observation))
+                value = np.asarray(leaf.of(observation))
                 # A number stands for an array of one entry, and the reverse.
                 if value.shape == leaf.space.shape or value.size == leaf.size == 1:
                     batch[row] = value.reshape(leaf.space.shape)
@@ -166,26 +226,33 @@ class ActionCodec:
 
     def decode(self, actions: np.ndarray) -> list[Any]:
         """One member of the space for each row of [batch, width]."""
-        columns: dict[tuple[str | int, ...], Any] = {}
-        start = 0
-        for leaf in self._reals:
-            scaled = self._scaled(leaf.space, actions[:, start : start + leaf.size])
-            columns[leaf.path] = [np.asarray(value) for value in scaled]
-            start += leaf.size
-        for leaf in self._classes:
-            indices = np.empty((len(actions), leaf.size), np.int64)
-            for column, count in enumerate(leaf.classes):
-                indices[:, column] = actions[:, start : start + count].argmax(1)
-                start += count
-            values = (indices + leaf.start).astype(leaf.space.dtype).reshape(-1, *leaf.space.shape)
-            columns[leaf.path] = values.tolist() if isinstance(leaf.space, spaces.Discrete) else values
-        rows = zip(*columns.values(), strict=True)
-        return [assemble(self.space, dict(zip(columns, row, strict=True))) for row in rows]
+        batches, members = self._leaf_batches(actions.astype(np.float64)), {}
+        for leaf in (*self._reals, *self._classes):
+            values = batches[leaf.path].astype(leaf.space.dtype)
+            is_number = isinstance(leaf.space, spaces.Discrete)
+            members[leaf.path] = values.tolist() if is_number else [np.asarray(value) for value in values]
+        rows = zip(*members.values(), strict=True)
+        return [assemble(self.space, dict(zip(members, row, strict=True))) for row in rows]
 
-    @staticmethod
-    def _scaled(box: spaces.Box, actions: np.ndarray) -> np.ndarray:
-        share = (np.clip(actions.astype(np.float64), -1, 1).reshape(-1, *box.shape) + 1) / 2
-        values = box.low * (1 - share) + box.high * share
-        if not np.issubdtype(box.low.dtype, np.floating):
-            values = np.rint(values)
-        return np.clip(values, box.low, box.high).astype(box.dtype)
+    def from_vectors(self, actions: Matrix) -> Any:
+        """The actions, batched as for a Gymnasium vector environment."""
+        return assemble(self.space, self._leaf_batches(actions))
+
+    def to_vectors(self, batch: Any) -> Matrix:
+        """The inverse of `from_vectors`. What lies outside the bounds is clipped to them."""
+        parts = []
+        for leaf in self._reals:
+            low, high = (bound.ravel().astype(np.float64) for bound in (leaf.space.low, leaf.space.high))
+            share = (columns_of(leaf, batch) - low) / np.where(high > low, high - low, 1)
+            parts.append((2 * share - 1).clip(-1, 1).astype(np.float32))
+        if self._classes:
+            parts.append(one_hots(class_indices(self._classes, batch), self.layout.classes))
+        return side_by_side(parts)
+
+    def _leaf_batches(self, actions: Matrix) -> dict[Path, Any]:
+        values = leaf_values(self._reals, self._classes, actions)
+        for _, path, box in self._reals:
+            share = (values[path].clip(-1, 1) + 1) / 2
+            scaled = box.low * (1 - share) + box.high * share
+            values[path] = (scaled if np.issubdtype(box.dtype, np.floating) else scaled.round()).clip(box.low, box.high)
+        return values

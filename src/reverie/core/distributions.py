@@ -69,15 +69,11 @@ def categoricals(logits: Activations, classes: Sequence[int]) -> list[Categorica
     return [Categorical(part, count) for part, (count, _) in zip(parts, runs, strict=True)]
 
 
-class BoundedNormal(eqx.Module):
-    """Gaussians with a mean in (-1, 1) and a standard deviation in (0.1, 1). Samples are not squashed."""
+class Normal(eqx.Module):
+    """Independent Gaussians. Samples are not squashed."""
 
     mean: Activations
     std: Activations
-
-    def __init__(self, raw_mean: Activations, raw_std: Activations) -> None:
-        self.mean = jnp.tanh(raw_mean.astype(jnp.float32))
-        self.std = 0.1 + 0.9 * sigmoid(raw_std.astype(jnp.float32) + 2)
 
     @property
     def width(self) -> int:
@@ -97,10 +93,15 @@ class BoundedNormal(eqx.Module):
         return jnp.sum(jnp.log(self.std) + 0.5 * math.log(2 * math.pi * math.e), 0)
 
 
+def bounded_normal(raw_mean: Activations, raw_std: Activations) -> Normal:
+    """With a mean in (-1, 1) and a standard deviation in (0.1, 1)."""
+    return Normal(jnp.tanh(raw_mean.astype(jnp.float32)), 0.1 + 0.9 * sigmoid(raw_std.astype(jnp.float32) + 2))
+
+
 class Joint(eqx.Module):
     """Independent distributions whose values lie end to end."""
 
-    parts: Sequence[Categorical | BoundedNormal]
+    parts: Sequence[Categorical | Normal]
 
     def sample(self, key: PRNGKeyArray) -> Activations:
         keys = jax.random.split(key, len(self.parts)) if len(self.parts) > 1 else [key]

@@ -6,7 +6,7 @@ Weights are float32 and are cast to the dtype of the input.
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import equinox as eqx
@@ -37,6 +37,14 @@ def initial_kernel(rng: Rng, shape: tuple[int, ...], fan_in: int, scale: float =
     while (outside := np.flatnonzero(np.abs(values) > 2)).size:
         values[outside] = rng.standard_normal(outside.size, np.float32)
     return values.reshape(shape) * np.float32(scale * 1.1368 / math.sqrt(fan_in))
+
+
+def orthogonal_kernel(rng: Rng, outputs: int, inputs: int, gain: float) -> Any:
+    if rng is None:
+        return np.zeros((outputs, inputs), np.float32)
+    q, r = np.linalg.qr(rng.standard_normal((max(outputs, inputs), min(outputs, inputs))))
+    q *= gain * np.sign(np.diag(r))
+    return np.ascontiguousarray(q if outputs >= inputs else q.T, np.float32)
 
 
 def constant(value: float, *shape: int) -> Any:
@@ -86,6 +94,16 @@ def sigmoid(x: Array) -> Array:
 
 def split_rows(x: Array, sizes: Sequence[int]) -> list[Array]:
     return jnp.split(x, list(accumulate(sizes))[:-1])
+
+
+def by_time(x: Float[Array, "features time*batch"], length: int) -> Float[Array, "time features batch"]:
+    """Time-major columns as the rows of a scan."""
+    return x.reshape(len(x), length, -1).swapaxes(0, 1)
+
+
+def by_column(x: Float[Array, "time features batch"]) -> Float[Array, "features time*batch"]:
+    """The inverse of `by_time`."""
+    return x.swapaxes(0, 1).reshape(x.shape[1], -1)
 
 
 def block_product(kernel: Float[Array, "blocks outputs inputs"], x: Activations) -> Activations:
@@ -163,6 +181,21 @@ class Head(eqx.Module):
 
     def __call__(self, x: Activations, known: Activations | None = None) -> Activations:
         return self.out(self.trunk(x, known)).astype(jnp.float32)
+
+
+class Perceptron(eqx.Module):
+    """Linear layers with SiLU between them. With no norm, it is exact on smooth functions and extrapolates linearly."""
+
+    layers: tuple[Linear, ...]
+
+    def __init__(self, inputs: int, width: int, depth: int, outputs: int, rng: Rng) -> None:
+        self.layers = tuple(Linear(*sizes, rng) for sizes in pairwise([inputs, *[width] * depth, outputs]))
+
+    def __call__(self, x: Activations) -> Activations:
+        for layer in self.layers[:-1]:
+            x = layer(x)
+            x = x * sigmoid(x)
+        return self.layers[-1](x)
 
 
 def first_products(trunks: Sequence[MLP], x: Activations) -> list[Activations]:

@@ -8,7 +8,7 @@ import difflib
 import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, fields
+from dataclasses import Field, asdict, fields
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
@@ -55,9 +55,17 @@ def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
     return f"Did you mean {close[0]}?" if close else otherwise
 
 
+def without_arrays(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: without_arrays(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_arrays(part) for part in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def checked(name: str, value: Any, kind: Any) -> Any:
     """`value` as the type `kind`. Text is parsed, so flags need no conversion of their own."""
-    plain = value.item() if getattr(value, "ndim", None) == 0 else value
+    plain = without_arrays(value)
     try:
         result = msgspec.convert(plain, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -70,7 +78,11 @@ def checked(name: str, value: Any, kind: Any) -> Any:
 
 def checked_options(config: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """Validate flat `options` against the sections of the class `config`."""
-    kinds = {field.name: field.type for section in fields(config) for field in fields(section.type)}  # type: ignore[arg-type]
+    return checked_fields([field for section in fields(config) for field in fields(section.type)], options)  # type: ignore[arg-type]
+
+
+def checked_fields(declared: Iterable[Field], options: Mapping[str, Any]) -> dict[str, Any]:
+    kinds = {field.name: field.type for field in declared}
     for name in options.keys() - kinds.keys():
         raise ReverieError(f"There is no option {name}. {suggestion(name, kinds, 'See --help for the list.')}")
     return {name: checked(name, value, kinds[name]) for name, value in options.items()}

@@ -1,19 +1,23 @@
 """Walking, rebuilding and describing Gymnasium spaces."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
 from reverie.errors import ReverieError
 
+Path: TypeAlias = tuple[str | int, ...]
+
 
 class Leaf(NamedTuple):
     """An array-valued part of a nested space."""
 
     name: str
-    path: tuple[str | int, ...]
+    path: Path
     space: Any
 
     @property
@@ -37,8 +41,12 @@ class Leaf(NamedTuple):
         """The value of class 0 of each entry."""
         return np.ravel(getattr(self.space, "start", 0))
 
+    def of(self, member: Any) -> Any:
+        """This part of a member of the whole space, or of a batch of them."""
+        return reduce(getitem, self.path, member)
 
-def leaves(space: spaces.Space, root: str, path: tuple[str | int, ...] = ()) -> Iterator[Leaf]:
+
+def leaves(space: spaces.Space, root: str, path: Path = ()) -> Iterator[Leaf]:
     """The leaves of `space`, with dictionary keys in alphabetical order. `root` names a space that is one leaf."""
     name = "/".join(map(str, path)) or root
     match space:
@@ -58,7 +66,7 @@ def leaves(space: spaces.Space, root: str, path: tuple[str | int, ...] = ()) -> 
             )
 
 
-def assemble(space: spaces.Space, values: dict[tuple[str | int, ...], Any], path: tuple[str | int, ...] = ()) -> Any:
+def assemble(space: spaces.Space, values: dict[Path, Any], path: Path = ()) -> Any:
     """The member of `space` that has `values` at the paths of its leaves."""
     match space:
         case spaces.Dict():

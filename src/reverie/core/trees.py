@@ -1,6 +1,6 @@
 """Pytrees as named arrays, and as flat lists that cross into compiled code cheaply."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -37,6 +37,11 @@ def filled(template: Tree, arrays: Mapping[str, np.ndarray]) -> Tree:
 def host_zeros(function: Callable[..., Tree], *arguments: Any) -> Tree:
     """Zeros in the shape of what `function` returns, with nothing compiled."""
     return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(function, *arguments))
+
+
+def stacked(trees: Sequence[Tree]) -> Tree:
+    """One tree whose arrays have a new first axis, on the host."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
 def count_parameters(tree: Any) -> int:

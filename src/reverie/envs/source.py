@@ -15,9 +15,12 @@ import gymnasium as gym
 
 from reverie.core.options import suggestion
 from reverie.envs.config import SUITE_OPTIONS, EnvConfig
+from reverie.envs.pure import PureEnv, PureGym
 from reverie.errors import ReverieError
 
 EnvLike: TypeAlias = str | gym.Env | Callable[..., gym.Env]
+
+PURE_SUITES = ("gymnax", "brax")
 
 
 def suite_of(env: EnvLike) -> str | None:
@@ -85,6 +88,7 @@ class EnvSource:
         self.env, self.kwargs = env, dict(kwargs or {})
         self.config = with_default_repeat(config, env)
         self.name, self.is_instance = name_of(env), is_instance(env)
+        self._pure: PureEnv | None = None
         if self.is_instance and self.kwargs:
             raise ReverieError("env_kwargs cannot reach an environment that is already made. Pass its id or factory.")
 
@@ -112,7 +116,9 @@ class EnvSource:
         except ModuleNotFoundError as error:
             raise ReverieError(f"{self.name} needs the module {error.name}. Install it.") from error
         except (gym.error.NameNotFound, gym.error.NamespaceNotFound) as error:
-            hint = suggestion(self.name, gym.registry, "Give a Gymnasium id, module:callable, atari/… or dmc/….")
+            hint = suggestion(
+                self.name, gym.registry, "Give a Gymnasium id, module:callable, atari/…, dmc/…, gymnax/… or brax/…."
+            )
             raise ReverieError(f"There is no environment '{self.name}'. {hint}") from error
         except (gym.error.Error, ImportError) as error:
             raise ReverieError(f"Gymnasium cannot make '{self.name}': {error}") from error
@@ -138,6 +144,15 @@ class EnvSource:
             from reverie.envs.dmc import DeepMindControl
 
             return lambda **kwargs: DeepMindControl(env.partition("/")[2], self.config, **kwargs)
+        if (suite := env.partition("/")[0]) in PURE_SUITES:
+            require_extra(suite, suite)
+            make = importlib.import_module(f"reverie.envs.{suite}").make
+
+            def copy(**kwargs: Any) -> PureGym:
+                self._pure = self._pure or make(env.partition("/")[2], **kwargs)  # shared, so it is compiled once
+                return PureGym(self._pure)
+
+            return copy
         if ":" in env and callable(factory := import_attribute(env)):
             return factory
         if env.startswith("ALE/") or "NoFrameskip-" in env:

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 
 from reverie.core.codecs import ActionLayout
-from reverie.core.distributions import BoundedNormal, Categorical, Joint, categoricals
+from reverie.core.distributions import Categorical, Joint, Normal, bounded_normal, categoricals
 from reverie.core.layers import MLP, Activations, Head, Linear, Rng
 from reverie.online.config import LearnerConfig
 from reverie.online.world_model import WorldModel
@@ -30,9 +30,9 @@ class Actor(eqx.Module):
 
     def __call__(self, features: Activations, known: Activations | None = None) -> Joint:
         x = self.trunk(features, known)
-        parts: list[Categorical | BoundedNormal] = []
+        parts: list[Categorical | Normal] = []
         if self.normal:
-            parts.append(BoundedNormal(*(layer(x) for layer in self.normal)))
+            parts.append(bounded_normal(*(layer(x) for layer in self.normal)))
         if self.logits:
             parts.extend(categoricals(self.logits(x), self.layout.classes))
         return Joint(parts)

@@ -12,9 +12,6 @@ from reverie.online.dreamer.config import Bins, DreamerConfig, require_odd
 
 Reach: TypeAlias = Literal["head", "transition"]
 
-ADJUSTABLE = ("steps", "eval_every", "eval_episodes", "log_every", "checkpoint_seconds")
-"""The options that may change when a run is resumed."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig:

@@ -16,10 +16,11 @@ from reverie.envs.stream import Step
 from reverie.errors import ReverieError
 from reverie.online.agent import Agent
 from reverie.online.config import TrainConfig
+from reverie.online.controller import LatentController
 from reverie.online.learner import Learner, Metrics, TrainState
-from reverie.online.policy import Controller, PolicyState
 from reverie.online.replay import Replay, Row, Sequences
-from reverie.runs.arrays import Stored
+from reverie.policies.policy import PolicyState
+from reverie.storage import Stored
 
 PURPOSES = ACTING, LEARNING, SAMPLING = range(3)
 MEMORY_SHARE = 0.8
@@ -29,8 +30,8 @@ def as_key(draw: Array) -> PRNGKeyArray:
     return jax.random.wrap_key_data(draw, impl="threefry2x32")
 
 
-def controller_of(state: TrainState) -> Controller:
-    return Controller(state.agent.model, state.agent.actor)
+def controller_of(state: TrainState) -> LatentController:
+    return LatentController(state.agent.model, state.agent.actor)
 
 
 def allocate_replay(example: Row, config: TrainConfig) -> Replay:
@@ -66,7 +67,7 @@ class Trainer:
 
         streams = len(example.reward)
         # Zeros will do, since every stream starts with is_first.
-        self._acting = host_zeros(lambda: Controller(agent.model, agent.actor).initial_state(streams))
+        self._acting = host_zeros(lambda: LatentController(agent.model, agent.actor).initial_state(streams))
         memory = jax.eval_shape(agent.model.memory, self._acting.latent)
         self.replay = allocate_replay(Row(example, self._acting.action.T, memory), config)
 
@@ -130,7 +131,12 @@ class Trainer:
         return np.array([self._config.run.seed, len(PURPOSES) * count + purpose], np.uint32)
 
     def _traced_act(
-        self, packed: Packed[Controller], state: PolicyState, observations: Observations, is_first: Array, draw: Array
+        self,
+        packed: Packed[LatentController],
+        state: PolicyState,
+        observations: Observations,
+        is_first: Array,
+        draw: Array,
     ) -> tuple[PolicyState, dict[str, Array]]:
         controller = packed.unpack()
         state = controller.act(state, observations, is_first, as_key(draw))

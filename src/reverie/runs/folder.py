@@ -3,19 +3,29 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
-from os import PathLike
 from pathlib import Path
 from platform import python_version
-from typing import Any, TypeAlias
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from reverie.errors import ReverieError
-from reverie.runs.arrays import parse_versioned, replacing, versioned
+from reverie.storage import Location, parse_versioned, replacing, versioned
 
-Location: TypeAlias = str | PathLike[str]
-
-LIBRARIES = ("reverie", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium", "ale-py", "dm-control", "mujoco")
+LIBRARIES = (
+    "reverie",
+    "jax",
+    "jaxlib",
+    "equinox",
+    "optax",
+    "numpy",
+    "gymnasium",
+    "ale-py",
+    "dm-control",
+    "mujoco",
+    "gymnax",
+    "brax",
+)
 
 
 def library_versions() -> dict[str, str]:
@@ -28,6 +38,11 @@ def library_versions() -> dict[str, str]:
     return versions
 
 
+def is_offline(description: Mapping[str, Any]) -> bool:
+    """Whether a stored config, or a policy's header, is that of a run on logs."""
+    return "data" in description
+
+
 class RunFolder:
     def __init__(self, path: Location) -> None:
         self.path = Path(path).expanduser()
@@ -36,6 +51,9 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
         self.checkpoint = self.path / "checkpoint.npz"
         self.policy = self.path / "policy.npz"
+        self.models = self.path / "models.npz"
+        self.fitting = self.path / "fitting.npz"
+        self.hidden_states = self.path / "hidden-states.png"
         self.curve = self.path / "curve.png"
         self._lock = self.path / ".lock"
 
@@ -47,7 +65,7 @@ class RunFolder:
             )
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, new: bool) -> Iterator[None]:
         """Hold the folder, creating it if need be, against other processes."""
         lock = FileLock(self._lock, blocking=False)
         try:
@@ -58,9 +76,14 @@ class RunFolder:
         except OSError as error:
             raise ReverieError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from error
         try:
+            if new:
+                self.require_vacant()  # again, now that no other process can claim it
             yield
         finally:
             lock.release()
+
+    def stopped(self, place: str) -> KeyboardInterrupt:
+        return KeyboardInterrupt(f"Stopped at {place}. Continue with: reverie resume {self.path}")
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         with replacing(self.config) as file:

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections import deque
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Self
 
@@ -14,9 +15,20 @@ LIVE_SECONDS = 0.25
 WINDOW_SECONDS = 60.0
 
 
+def aligned(lines: Mapping[str, object]) -> str:
+    """Labelled texts in one column, without those that are empty."""
+    texts = {label: str(text).replace("\n", "\n" + " " * 14) for label, text in lines.items()}
+    return "\n".join(f"{label:<14}{text}" for label, text in texts.items() if text)
+
+
+def preset_line(preset: str | None, departures: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
+    changes = ", ".join(f"{name} {values['used']} (not {values['preset']})" for name, values in departures.items())
+    return {"preset": f"{preset}, except {changes}" if changes else preset or ""}
+
+
 class Display:
-    def __init__(self, total: int, quiet: bool = False) -> None:
-        self._total, self._quiet = total, quiet
+    def __init__(self, total: int, quiet: bool = False, unit: str = "steps") -> None:
+        self._total, self._unit = total, unit
         self._console = Console(file=sys.stderr, quiet=quiet, markup=False, emoji=False, highlight=False)
         self._live = self._console.is_interactive and not quiet
         columns = (BarColumn(bar_width=None), TextColumn("{task.description}", markup=False))
@@ -60,7 +72,7 @@ class Display:
         if steps > earlier and now > then:
             speed = (steps - earlier) / (now - then)
             left = timedelta(seconds=round((self._total - steps) / speed))
-            parts += [f"{speed:,.{0 if speed >= 10 else 2}f} steps/s", f"{left} left"]
+            parts += [f"{speed:,.{0 if speed >= 10 else 2}f} {self._unit}/s", f"{left} left"]
         if self._live:
             self._bar.update(self._task, completed=steps, description="  ".join(parts))
         else:

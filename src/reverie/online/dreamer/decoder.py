@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from reverie.core.codecs import IMAGE_STRIDE, ObservationLayout, Observations
+from reverie.core.codecs import IMAGE_STRIDE, ObservationLayout, Observations, one_hots
 from reverie.core.convolutions import Conv, Images
 from reverie.core.distributions import Joint, PerExample, categoricals, symlog
 from reverie.core.layers import (
@@ -27,7 +27,7 @@ from reverie.core.layers import (
 )
 from reverie.errors import ReverieError
 from reverie.online.dreamer.config import DreamerConfig
-from reverie.online.dreamer.encoder import CHANNEL_MULTIPLES, one_hot_classes
+from reverie.online.dreamer.encoder import CHANNEL_MULTIPLES
 from reverie.online.dreamer.rssm import Latent
 
 
@@ -57,7 +57,7 @@ class VectorDecoder(eqx.Module):
                 losses[name] = jnp.sum((outputs[name] - target) ** 2, 0)
         if layout.classes:
             widths = [sum(counts) for _, counts in layout.classes]
-            targets = split_rows(one_hot_classes(observations["classes"], layout), widths)
+            targets = split_rows(one_hots(observations["classes"], layout.counts).T, widths)
             for (name, counts), target in zip(layout.classes, targets, strict=True):
                 losses[name] = -Joint(categoricals(outputs[name], counts)).log_prob(target)
         return losses

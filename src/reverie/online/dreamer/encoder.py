@@ -4,25 +4,16 @@ from itertools import pairwise
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Int, UInt8
+from jaxtyping import Array, UInt8
 
-from reverie.core.codecs import IMAGE_STRIDE, ObservationLayout, Observations
+from reverie.core.codecs import IMAGE_STRIDE, ObservationLayout, Observations, one_hots
 from reverie.core.convolutions import Conv
 from reverie.core.distributions import symlog
 from reverie.core.layers import MLP, Activations, NormAct, Rng
 from reverie.online.dreamer.config import DreamerConfig
 
 CHANNEL_MULTIPLES = (2, 3, 4, 4)
-
-
-def one_hot_classes(indices: Int[Array, "batch columns"], layout: ObservationLayout) -> Activations:
-    """The one-hot vectors of all integer entries, end to end."""
-    counts = [count for _, columns in layout.classes for count in columns]
-    column_of_row = np.repeat(np.arange(len(counts)), counts)
-    class_of_row = np.concatenate([np.arange(count) for count in counts])
-    return (indices.T[column_of_row] == class_of_row[:, None]).astype(jnp.float32)
 
 
 class ImageEncoder(eqx.Module):
@@ -59,7 +50,7 @@ class Encoder(eqx.Module):
         parts = []
         if self.vector:
             inputs = [symlog(observations["reals"]).T] if self.layout.reals else []
-            inputs += [one_hot_classes(observations["classes"], self.layout)] if self.layout.classes else []
+            inputs += [one_hots(observations["classes"], self.layout.counts).T] if self.layout.classes else []
             parts.append(self.vector(jnp.concatenate(inputs).astype(dtype)))
         if self.image:
             parts.append(self.image(observations["image"], dtype))

@@ -19,6 +19,8 @@ from reverie.core.layers import (
     Rng,
     add_bias,
     block_product,
+    by_column,
+    by_time,
     constant,
     initial_kernel,
     product,
@@ -130,8 +132,7 @@ class RSSM(eqx.Module):
         key: PRNGKeyArray,
     ) -> tuple[Latent, Activations]:
         """The posterior state and logits at every step, given the action that led to it. Columns are time-major."""
-        length, batch = is_first.shape
-        dtype = state.h.dtype
+        length, dtype = len(is_first), state.h.dtype
 
         # Keeping every intermediate for the backward pass costs more than repeating all but the matrix products.
         @partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
@@ -145,6 +146,6 @@ class RSSM(eqx.Module):
             return state, (state, logits)
 
         inputs = self.core.embed_action(actions * ~is_first.ravel(), dtype), self.posterior.evidence(embeddings)
-        rows = [x.reshape(-1, length, batch).swapaxes(0, 1) for x in inputs]
+        rows = [by_time(x, length) for x in inputs]
         _, outputs = jax.lax.scan(step, state, (*rows, is_first, jax.random.split(key, length)))
-        return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, length * batch), outputs)
+        return jax.tree.map(by_column, outputs)

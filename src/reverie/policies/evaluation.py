@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from reverie.envs.stream import checked_reset, checked_step
-from reverie.online.policy import Policy
+from reverie.policies.policy import Policy
 
 PARALLEL_EPISODES = 10
 STEP_LIMIT = 108_000

@@ -5,13 +5,16 @@ import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
 from reverie.errors import ReverieError
+
+Location: TypeAlias = str | PathLike[str]
 
 FORMAT_VERSION = 1
 HEADER = "header"
@@ -22,7 +25,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -95,5 +98,5 @@ def open_arrays(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Stored]
         stored = Stored(archive, path)
         header = parse_versioned(stored[HEADER].tobytes(), path)
         if header.get("kind") != kind:
-            raise ReverieError(f"{path} holds a {header.get('kind')}, not a {kind}. Give the run's folder.")
+            raise ReverieError(f"{path} holds a {header.get('kind')}, not a {kind}. Check the path.")
         yield header, stored

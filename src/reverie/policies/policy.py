@@ -1,12 +1,10 @@
-"""Acting: filter the observation, then sample the actor. Training and saved policies share this code."""
+"""A controller between the codecs: what users load and call."""
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
@@ -16,25 +14,19 @@ from reverie.core.options import Count, Seed, checked
 from reverie.core.trees import Packed
 from reverie.envs.config import EnvConfig
 from reverie.errors import ReverieError
-from reverie.online.agent import Actor
-from reverie.online.world_model import WorldModel
 
 
 class PolicyState(NamedTuple):
-    """The model's state and the latest action, batch last."""
+    """The recurrent state and the latest action, batch last."""
 
     latent: Any
     action: Float[Array, "features batch"]
 
 
-class Controller(eqx.Module):
-    """The parts of an agent that act."""
+class Controller(Protocol):
+    """A pytree of the weights that act."""
 
-    model: WorldModel[Any]
-    actor: Actor
-
-    def initial_state(self, batch: int) -> PolicyState:
-        return PolicyState(self.model.initial_state(batch), jnp.zeros((self.actor.layout.width, batch)))
+    def initial_state(self, batch: int) -> PolicyState: ...
 
     def act(
         self,
@@ -44,10 +36,7 @@ class Controller(eqx.Module):
         key: PRNGKeyArray,
         greedy: bool = False,
     ) -> PolicyState:
-        model_key, actor_key = jax.random.split(key)
-        latent = self.model.observe(state.latent, state.action, observations, is_first, model_key)
-        policy = self.actor(self.model.features(latent))
-        return PolicyState(latent, policy.mode() if greedy else policy.sample(actor_key))
+        """The state that holds the action for `observations`. Where `is_first`, the past is forgotten."""
 
 
 @partial(jax.jit, static_argnames="greedy")
@@ -75,17 +64,24 @@ class Policy:
         observations: ObservationCodec,
         actions: ActionCodec,
         env_config: EnvConfig,
-        trained_in: Mapping[str, Any],
+        trained_in: Mapping[str, Any] | None,
     ) -> None:
         self.observation_space, self.action_space = observations.space, actions.space
         self.env_config = env_config
         """How the environment was presented in training. Hold each action for its `action_repeat` frames."""
         self.trained_in = trained_in
-        """The name and keywords of that environment."""
+        """The name and keywords of that environment. None for a policy that was trained offline."""
         self._controller = jax.device_put(Packed.of(controller))
         self._observations, self._actions = observations, actions
         self._start = self.initial_state(1)
         self.reset(seed=0)
+
+    @property
+    def controller(self) -> Any:
+        return self._controller.unpack()
+
+    def with_controller(self, controller: Controller) -> "Policy":
+        return Policy(controller, self._observations, self._actions, self.env_config, self.trained_in)
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode so far. With a seed, also restart the random numbers."""
@@ -100,7 +96,7 @@ class Policy:
 
     def initial_state(self, batch_size: int = 1) -> PolicyState:
         batch_size = checked("batch_size", batch_size, Count)
-        return self._controller.unpack().initial_state(batch_size)
+        return self.controller.initial_state(batch_size)
 
     def step(
         self, state: PolicyState, observations: Any, *, key: PRNGKeyArray, greedy: bool = False, is_first: Any = None

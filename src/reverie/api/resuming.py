@@ -1,0 +1,26 @@
+"""Continuing a run of either kind."""
+
+from typing import Any
+
+from reverie.api.runs import Run
+from reverie.runs.folder import RunFolder, is_offline
+from reverie.storage import Location
+
+
+def resume(run: Location, **arguments: Any) -> Run:
+    """Continue a run from its checkpoint. `steps` may raise the budget.
+
+    It takes the keywords of `train` or of `train_offline`, whichever began the run. What was given as code (an
+    environment or its factory, a schedule for α, a reward function) must be given again. An offline run needs its
+    `data` again only if it stopped while fitting and that was not a file that is still in its place.
+    """
+    folder = RunFolder(run)
+    if is_offline(folder.read_config()):
+        from reverie.api.offline import resume_offline
+
+        resume_offline(folder, **arguments)
+    else:
+        from reverie.api.online import resume_online
+
+        resume_online(folder, **arguments)
+    return Run(folder.path)

@@ -1,0 +1,1 @@
+"""Logs in any format, read into one `Dataset`."""

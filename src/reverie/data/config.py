@@ -1,0 +1,39 @@
+"""How logs are read."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from reverie.core.options import Count
+
+Role: TypeAlias = Literal[
+    "observations",
+    "next_observations",
+    "actions",
+    "rewards",
+    "terminated",
+    "truncated",
+    "done",
+    "first",
+    "episode",
+    "stream",
+    "time",
+]
+Bound: TypeAlias = float | list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    """Data"""
+
+    columns: dict[Role, str | list[str]] | None = None
+    """The columns or keys of roles whose names are not recognised, as in: observations=x,v actions=force."""
+    rows: Count | None = None
+    """Use only this many steps, from the beginning."""
+    action_bounds: tuple[Bound, Bound] | None = None
+    """The lowest and highest continuous action, each a number or a list such as 0,-1. By default the logged range."""
+    action_kind: Literal["discrete", "continuous"] | None = None
+    """By default actions are discrete if they take at most 64 neighbouring whole values."""
+    endings: Literal["terminal", "time-limit"] | None = None
+    """What an ending means where the logs do not say. By default it is judged from the episodes' lengths."""
+    episode_length: Count | None = None
+    """For logs that do not mark time limits: an episode that reaches this many steps was reset."""

@@ -1,0 +1,171 @@
+"""Tables with a row for each step: a DataFrame, Parquet, or delimited text as people and spreadsheets save it."""
+
+import csv
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+
+from reverie.data.config import DataConfig, Role
+from reverie.data.dataset import join
+from reverie.data.formats.arrays import nest_of
+from reverie.data.log import FLAGS, VECTORS, Log
+from reverie.data.names import recognise, require_roles
+from reverie.errors import ReverieError
+
+CHUNK_ROWS = 100_000
+"""Rows are converted in chunks, so that the whole table is never held in float64 or as text."""
+HEADER_LINES = 100
+SEPARATORS = (",", ";", "\t", "|", " ")
+TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+
+
+def read_parquet(path: Path, config: DataConfig) -> Log:
+    with pq.ParquetFile(path) as file:
+        return read_frames((batch.to_pandas() for batch in file.iter_batches(CHUNK_ROWS)), str(path), config)
+
+
+def read_text(path: Path, config: DataConfig) -> Log:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        line, separator, names = find_header(list(islice(file, HEADER_LINES)), config)
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise ReverieError(f"{path} has two columns named '{repeated[0]}'. Rename one.")
+    options = {"skiprows": line, "skip_blank_lines": False, "skipinitialspace": True, "index_col": False}
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", pd.errors.ParserWarning)  # it would otherwise drop the cells past the header
+        try:
+            with pd.read_csv(path, sep=separator, chunksize=CHUNK_ROWS, low_memory=False, **options) as chunks:
+                return read_frames(chunks, str(path), config, first_line=line + 2)
+        except pd.errors.ParserWarning:
+            raise ReverieError(
+                f"{path}, line {line + 2}: there are more cells than the header names. Make the two agree."
+            ) from None
+
+
+def find_header(lines: list[str], config: DataConfig) -> tuple[int, str, list[str]]:
+    """The number, separator and names of the line in which most roles are recognised."""
+
+    def merit(candidate: tuple[int, str, list[str]]) -> tuple[bool, int, int, int]:
+        number, separator, names = candidate
+        roles = recognise(names, config.columns, rest_are_observations=False)
+        found = sum(set(columns) <= set(names) for columns in roles.values())
+        below = [len(next(csv.reader([line], delimiter=separator))) for line in lines[number + 1 : number + 6]]
+        return len(names) > 1 and len(names) in below, found, -number, -SEPARATORS.index(separator)
+
+    candidates = [
+        (number, separator, [name.strip() for name in next(csv.reader([line], delimiter=separator))])
+        for number, line in enumerate(lines)
+        for separator in SEPARATORS
+        if separator in line.strip() and re.search(r"[^\W\d_eE]", line)
+    ]
+    return max(candidates, key=merit, default=(0, ",", []))
+
+
+def read_frames(frames: Iterable[pd.DataFrame], source: str, config: DataConfig, first_line: int | None = None) -> Log:
+    """`first_line` is the line of a text file that the first row is on."""
+    chunks = numbered(frames, first_line or 0)
+    if (head := next(chunks, None)) is None:
+        raise ReverieError(f"{source} holds no steps. Give a log with at least one.")
+    names = list(head.columns)
+    roles = recognise(names, config.columns, rest_are_observations=True)
+    require_roles(roles, names, source)
+    converter = Converter(source, "row" if first_line is None else "line")
+    parts = [
+        {role: converter.array(chunk, role, columns) for role, columns in roles.items()} | {"lines": chunk.index}
+        for chunk in chain([head], chunks)
+    ]
+    arrays: Any = {role: join([part.pop(role) for part in parts]) for role in list(parts[0])}
+    lines, notes = arrays.pop("lines"), ()
+    for label in arrays.keys() & {"episode", "stream"}:
+        arrays[label] = pd.factorize(arrays[label])[0].astype(np.int32)
+    if unused := [name for name in names if not any(name in used for used in roles.values()) and "Unnamed" not in name]:
+        notes = (f"These columns are not used: {', '.join(unused)}. See --columns.",)  # type: ignore[assignment]
+    return Log(source, arrays, roles, None if first_line is None else np.asarray(lines, np.int32), notes=notes)
+
+
+def numbered(frames: Iterable[pd.DataFrame], first: int) -> Iterator[pd.DataFrame]:
+    """The frames without their empty rows, indexed by position. A named index counts as columns."""
+    for frame in frames:
+        frame = frame.reset_index(drop=not set(frame.index.names) - {None, *frame.columns})
+        frame = frame.rename(columns=lambda name: str(name).strip())
+        frame.index += first
+        first += len(frame)
+        if len(frame := frame.dropna(how="all")):
+            yield frame
+
+
+class Converter:
+    """Turns columns into arrays, and names the cell that cannot be turned."""
+
+    def __init__(self, source: str, row_word: str) -> None:
+        self._source, self._row_word = source, row_word
+        self._decimal_comma = False
+
+    def array(self, frame: pd.DataFrame, role: Role, names: list[str]) -> Any:
+        column = frame[names[0]]
+        if isinstance(column, pd.DataFrame):
+            raise ReverieError(f"{self._source} has two columns named '{names[0]}'. Rename one.")
+        if role in ("episode", "stream", "time"):
+            if column.isna().any():
+                self._refuse(column, column.isna(), "Fill it in")
+            return self._times(column) if role == "time" else column.to_numpy()
+        columns = [self._numbers(frame[name]) for name in names]
+        if isinstance(columns[0], dict):
+            return columns[0]
+        values = np.column_stack(columns) if role in VECTORS and len(names) > 1 else columns[0]
+        with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite, and is refused as such
+            narrow = values.dtype.kind == "f" or (values.dtype != bool and role in (*FLAGS, "rewards"))
+            return values.astype(np.float32) if narrow else values
+
+    def _times(self, column: pd.Series) -> np.ndarray:
+        if (
+            column.dtype.kind == "O"
+            and (stamps := pd.to_datetime(column, errors="coerce", format="ISO8601", utc=True)).notna().all()
+        ):
+            column = stamps
+        if column.dtype.kind in "Mm":
+            return column.dt.as_unit("ns").astype("int64").to_numpy()
+        return self._numbers(column)
+
+    def _numbers(self, column: pd.Series) -> Any:
+        if column.dtype.kind in "biuf":
+            return column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy()
+        first = next(iter(column.dropna()), None)
+        if isinstance(first, np.ndarray | list | tuple | dict):
+            return self._stacked(column, column)
+        text = column.astype("string").str.strip().str.lower().str.replace("−", "-").replace({"": None, **TRUTHS})
+        if isinstance(first, str) and first.lstrip().startswith("["):
+            return self._stacked(column, text.str.findall(r"[^\s,;\[\]]+"), np.float32)
+        commas = text.str.fullmatch(r"[-+]?\d*,\d+(e[-+]?\d+)?", na=False)
+        could_group = text.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", na=False)
+        self._decimal_comma |= bool((commas & ~could_group).any())
+        if commas.any() and not self._decimal_comma:
+            self._refuse(column, commas, "Its comma could mark decimals or thousands: write plain numbers")
+        numbers = pd.to_numeric(text.where(~commas, text.str.replace(",", ".")), errors="coerce")
+        if (unread := numbers.isna() & text.notna()).any():
+            self._refuse(column, unread, "It must be a number")
+        return self._numbers(numbers)
+
+    def _stacked(self, column: pd.Series, cells: pd.Series, dtype: Any = None) -> Any:
+        """Cells that each hold a vector, or a dictionary of them."""
+        sizes = cells.map(lambda cell: len(cell) if hasattr(cell, "__len__") else -1)
+        if (uneven := sizes != sizes.max()).any():
+            self._refuse(column, uneven, f"Other rows have {sizes.max()} entries")
+        if isinstance(cells.iloc[0], dict):
+            return nest_of(cells.tolist())
+        try:
+            return np.array(cells.tolist(), dtype)
+        except ValueError as error:
+            raise ReverieError(f"{self._source}: '{column.name}' must hold vectors of numbers ({error}).") from error
+
+    def _refuse(self, column: pd.Series, faulty: pd.Series, remedy: str) -> NoReturn:
+        row = faulty.idxmax()
+        cell = "empty" if np.all(pd.isna(column[row])) else f"'{str(column[row])[:40]}'"
+        raise ReverieError(f"{self._source}, {self._row_word} {row}: '{column.name}' is {cell}. {remedy}.")

@@ -1,0 +1,172 @@
+"""What logs leave unsaid: the meaning of their endings, their spaces and the horizon."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from reverie.core.spaces import Leaf, assemble, leaves
+from reverie.data.config import DataConfig
+from reverie.data.dataset import Dataset, Ending
+from reverie.errors import ReverieError
+
+MOST_ACTIONS, MOST_STATES = 64, 512
+"""Whole numbers that span more values than this are taken for quantities, not classes."""
+OPEN_HORIZON = 1000
+
+
+def time_limit(lengths: np.ndarray) -> int | None:
+    """The longest length, if episodes pile up there or it is a round number."""
+    longest = int(lengths.max())
+    return longest if np.sum(lengths == longest) >= min(3, len(lengths)) or longest % 100 == 0 else None
+
+
+def with_settled_endings(data: Dataset, meaning: str | None) -> Dataset:
+    """Decide which of the endings that could be either are terminations, and which time limits."""
+    logged = data.episodes
+    if not (open_steps := np.flatnonzero(data.endings >= Ending.UNEXPLAINED)).size:
+        return data
+    endings, notes = data.endings.copy(), data.notes
+    is_done = endings[open_steps] == Ending.DONE
+    if data.is_connected:
+        lengths = logged.lengths[logged.endings >= Ending.UNEXPLAINED]
+        limit = time_limit(logged.lengths[logged.endings != Ending.UNFINISHED])
+        at_limit = lengths == limit
+        if meaning == "terminal" and at_limit.all():
+            at_limit[:] = False
+    else:
+        limit, at_limit = None, np.zeros(len(open_steps), bool)
+    endings[open_steps[is_done | (meaning == "terminal")]] = Ending.TERMINATED
+    endings[open_steps[at_limit | (meaning == "time-limit")]] = Ending.TRUNCATED
+    if endings[-1] == Ending.UNEXPLAINED and np.sum(endings == Ending.UNEXPLAINED) == 1:
+        endings[-1] = Ending.UNFINISHED
+    if meaning is None and at_limit.any():
+        notes += (f"{at_limit.sum():,} endings after {limit:,} steps are read as time limits. See --endings.",)
+    if meaning is None and not data.is_connected and is_done.any():
+        notes += ("Every flagged ending is read as terminal. See --endings.",)
+    data = replace(data, endings=endings, notes=notes)
+    return data.recounted() if data.is_connected else data
+
+
+def inferred_horizon(data: Dataset) -> tuple[int, str]:
+    """The episode length to plan for, and the reason. Episodes that fail early say nothing about it."""
+    lengths, endings = data.episodes.lengths, data.episodes.endings
+    cut = lengths[np.isin(endings, (Ending.TRUNCATED, Ending.UNEXPLAINED))]
+    longest = int(lengths[endings != Ending.UNFINISHED].max(initial=0))
+    if longest and longest in cut:
+        return longest, "the logs' time limit"
+    return max(OPEN_HORIZON, longest), "the logs show no time limit"
+
+
+def is_whole(values: np.ndarray) -> bool:
+    return values.dtype.kind != "f" or all(np.array_equal(part, np.rint(part)) for part in (values[:1000], values))
+
+
+def classes_space(values: np.ndarray) -> spaces.Space:
+    low, high = values.min(0).astype(np.int64), values.max(0).astype(np.int64)
+    if low.size == 1:
+        return spaces.Discrete(high.item() - low.item() + 1, start=low.item())
+    return spaces.MultiDiscrete(high - low + 1, start=low)
+
+
+def span(values: np.ndarray) -> float:
+    return float(values.max()) - float(values.min()) + 1
+
+
+def observation_leaf(values: np.ndarray) -> spaces.Space:
+    shape = values.shape[1:] or (1,)
+    if values.dtype.kind in "biu" and values[0].size == 1 and span(values) <= MOST_STATES:
+        return classes_space(values)
+    if values.dtype == np.uint8 and len(shape) > 1:
+        return spaces.Box(0, 255, shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, shape, np.float32)
+
+
+def action_leaf(values: np.ndarray, config: DataConfig) -> spaces.Space:
+    kind = config.action_kind or ("continuous" if config.action_bounds else None)
+    if kind == "discrete" and not (is_whole(values) and span(values) <= 100 * MOST_ACTIONS):
+        raise ReverieError("These actions are not small whole numbers, so they cannot be discrete. Number them from 0.")
+    if kind == "discrete" or (kind is None and span(values) <= MOST_ACTIONS and is_whole(values)):
+        return classes_space(values)
+    return spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,), np.float32)
+
+
+def nested_space(arrays: Any, leaf_space: Any) -> spaces.Space:
+    if isinstance(arrays, dict):
+        return spaces.Dict({key: nested_space(part, leaf_space) for key, part in arrays.items()})
+    if isinstance(arrays, tuple):
+        return spaces.Tuple([nested_space(part, leaf_space) for part in arrays])
+    return leaf_space(arrays)
+
+
+def leaf_arrays(arrays: Any, space: spaces.Space, root: str) -> Iterator[tuple[Leaf, np.ndarray]]:
+    """Each leaf of `space` with its array, reshaped to it."""
+    for leaf in leaves(space, root):
+        try:
+            values = leaf.of(arrays)
+            values = values.reshape(len(values), *leaf.space.shape)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise ReverieError(
+                f"The logged {root} '{leaf.name}' is missing or does not have the shape of {leaf.space}. "
+                "Correct the declared space."
+            ) from None
+        yield leaf, values
+
+
+def conformed(arrays: Any, space: spaces.Space, root: str) -> Any:
+    """`arrays` in the shapes of `space`, with classes checked and stored as integers."""
+    values = {}
+    for leaf, array in leaf_arrays(arrays, space, root):
+        if leaf.classes:
+            indices = array.reshape(len(array), leaf.size) - leaf.start
+            if (outside := ((indices < 0) | (indices >= leaf.classes) | (indices % 1 != 0)).any(1)).any():
+                row = int(outside.argmax())
+                raise ReverieError(
+                    f"The {root} '{leaf.name}' is {array[row]} in row {row}, outside {leaf.space}. Correct one of them."
+                )
+            array = array if array.dtype.kind in "iu" else array.astype(np.int32)
+        values[leaf.path] = array
+    return assemble(space, values)
+
+
+def bounded_box(leaf: Leaf, values: np.ndarray, bounds: Any) -> spaces.Box:
+    """The given `bounds`, or else the declared ones, with the logged range in place of any that is infinite."""
+    box = leaf.space
+    if bounds is None:
+        low = np.where(box.bounded_below, box.low, values.min(0))
+        high = np.where(box.bounded_above, box.high, values.max(0))
+    else:
+        if any(np.size(bound) not in (1, leaf.size) for bound in bounds):
+            raise ReverieError(f"The action has {leaf.size} entries. Give each of action_bounds 1 or {leaf.size}.")
+        low, high = (np.resize(bound, box.shape) for bound in bounds)
+        if not (np.isfinite([low, high]).all() and (low < high).all()):
+            raise ReverieError(f"action_bounds cannot be {bounds}. Give the low end and then a greater high end.")
+    return spaces.Box(low.astype(box.dtype), high.astype(box.dtype), dtype=box.dtype)
+
+
+def with_spaces(data: Dataset, config: DataConfig) -> Dataset:
+    """With the spaces that were not declared inferred, every action bounded, and the arrays made to fit."""
+    observed = data.observation_space
+    observed = nested_space(data.pool, observation_leaf) if observed is None else observed
+    played = data.action_space
+    if played is None or config.action_kind:
+        played = nested_space(data.actions, lambda values: action_leaf(values, config))
+    actions, notes, parts = conformed(data.actions, played, "action"), data.notes, {}
+    for leaf, values in leaf_arrays(actions, played, "action"):
+        box = parts[leaf.path] = leaf.space if leaf.classes else bounded_box(leaf, values, config.action_bounds)
+        if not leaf.classes and (outside := np.mean((values < box.low) | (values > box.high))):
+            notes += (f"{outside:.1%} of the logged actions lie outside the bounds, and are clipped to them.",)
+    if config.action_bounds and not any(isinstance(part, spaces.Box) for part in parts.values()):
+        raise ReverieError(f"The actions are {played}, which takes no bounds. Leave out action_bounds.")
+    starts = data.episodes.starts
+    return replace(
+        data,
+        pool=conformed(data.pool, observed, "observation"),
+        episodes=data.episodes._replace(starts=conformed(starts, observed, "observation")),
+        actions=actions,
+        observation_space=observed,
+        action_space=nested_space(assemble(played, parts), lambda part: part),
+        notes=tuple(dict.fromkeys(notes)),
+    )

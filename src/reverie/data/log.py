@@ -1,0 +1,142 @@
+"""One source's arrays by role, checked and put in the order of time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+
+from reverie.data.config import Role
+from reverie.data.dataset import count_rows, take
+from reverie.errors import ReverieError
+
+FLAGS: tuple[Role, ...] = ("terminated", "truncated", "done", "first")
+OBSERVED: tuple[Role, ...] = ("observations", "next_observations")
+VECTORS: tuple[Role, ...] = (*OBSERVED, "actions")
+LARGEST = np.finfo(np.float32).max
+
+
+@dataclass(frozen=True)
+class Log:
+    """Every array has a row per step. Observations may have more: the final one of the log, or of each episode."""
+
+    source: str
+    arrays: Mapping[Role, Any]
+    columns: Mapping[Role, Sequence[str]] = field(default_factory=dict)
+    lines: np.ndarray | None = None
+    """The line of a text file that each row is on."""
+    observation_space: Any = None
+    action_space: Any = None
+    behaviour: Mapping[str, Any] | None = None
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return count_rows(self.arrays["actions"])
+
+    def name(self, role: Role, column: int = 0) -> str:
+        names = self.columns.get(role) or [role]
+        return f"'{names[min(column, len(names) - 1)]}'"
+
+    def refuse(self, row: int, problem: str) -> NoReturn:
+        place = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
+        raise ReverieError(f"{self.source}, {place}: {problem}")
+
+    def with_arrays(self, **arrays: Any) -> "Log":
+        return replace(self, arrays={**self.arrays, **arrays})  # type: ignore[dict-item]
+
+
+def finite_rows(arrays: Any) -> np.ndarray:
+    """Whether each row is finite in float32."""
+    finite = np.ones(count_rows(arrays), bool)
+    for array in jax.tree.leaves(arrays):
+        if array.dtype.kind == "f" and array.size and not (array.min() >= -LARGEST and array.max() <= LARGEST):
+            finite &= (np.abs(array.reshape(len(array), -1)) <= LARGEST).all(1)
+    return finite
+
+
+def require_finite(log: Log, role: Role, excused: Any = False) -> None:
+    if (faulty := ~(finite_rows(log.arrays[role]) | excused)).any():
+        row = int(faulty.argmax())
+        values = np.concatenate([np.ravel(value) for value in jax.tree.leaves(take(log.arrays[role], row))])
+        column = int((~(np.abs(values) <= LARGEST)).argmax())
+        found = "empty or NaN" if np.isnan(values[column]) else values[column]
+        log.refuse(row, f"{log.name(role, column)} is {found}. It must be finite in float32: correct or remove it.")
+
+
+def with_checked_shapes(log: Log) -> Log:
+    """Numbers only, equally many rows, and one dimension for what is one number per step."""
+    arrays = dict(log.arrays)
+    for role, nest in arrays.items():
+        if not jax.tree.leaves(nest):
+            raise ReverieError(f"{log.source}: {log.name(role)} holds no arrays. Give it a row for each step.")
+        for array in jax.tree.leaves(nest):
+            if not array.ndim or (array.dtype.kind not in "biuf" and role not in ("episode", "stream", "time")):
+                raise ReverieError(
+                    f"{log.source}: {log.name(role)} has shape {array.shape} and type {array.dtype}. "
+                    "It must be numbers, with a row for each step."
+                )
+    if not (steps := len(log)):
+        raise ReverieError(f"{log.source} holds no steps. Give a log with at least one.")
+    for role, nest in arrays.items():
+        expected = max(steps, count_rows(nest)) if role == "observations" else steps
+        for array in jax.tree.leaves(nest):
+            if len(array) != expected:
+                raise ReverieError(
+                    f"{log.source}: {log.name(role)} has {len(array):,} rows and {log.name('actions')} has "
+                    f"{steps:,}. Give each a row for each step."
+                )
+        if role not in VECTORS:
+            if not isinstance(nest, np.ndarray) or nest.size != steps:
+                raise ReverieError(
+                    f"{log.source}: {log.name(role)} must be one number for each step, but has shape "
+                    f"{jax.tree.map(np.shape, nest)}. Put the episodes end to end."
+                )
+            arrays[role] = nest.ravel()
+    if "next_observations" in arrays:
+        shapes = [jax.tree.map(lambda x: x.shape, arrays[role]) for role in OBSERVED]
+        if shapes[0] != shapes[1]:
+            raise ReverieError(
+                f"{log.source}: the observations have shape {shapes[0]} and the next observations {shapes[1]}. "
+                "Make them agree, or name both with --columns."
+            )
+    return replace(log, arrays=arrays)
+
+
+def in_time_order(log: Log) -> Log:
+    """Sorted by stream, episode and time, where those columns show the rows to be shuffled or interleaved."""
+    arrays = log.arrays
+    groups = [arrays[role] for role in ("episode", "stream") if role in arrays]
+    if count_rows(arrays["observations"]) != len(log):
+        return log
+    if "time" in arrays:
+        order = np.lexsort([arrays["time"], *groups])
+        repeats = np.all([np.diff(key[order]) == 0 for key in (arrays["time"], *groups)], 0)
+        # A time that recurs counts from each episode's start, or is too coarse to sort by.
+        if not repeats.any():
+            return reordered(log, order)
+    if "stream" in arrays:
+        return reordered(log, np.argsort(arrays["stream"], kind="stable"))
+    if groups and np.count_nonzero(np.diff(groups[0])) > len(log) / 2:
+        return reordered(log, np.argsort(groups[0], kind="stable"))
+    return log
+
+
+def reordered(log: Log, order: np.ndarray) -> Log:
+    if (order[1:] > order[:-1]).all():
+        return log
+    keys = ", ".join(log.name(role) for role in ("stream", "episode", "time") if role in log.arrays)
+    lines = None if log.lines is None else log.lines[order]
+    return replace(log, arrays=take(log.arrays, order), lines=lines, notes=(*log.notes, f"Rows were sorted by {keys}."))
+
+
+def flag(log: Log, role: Role, excused: Any = False) -> np.ndarray:
+    """A column of flags as booleans, all false if it is absent. Rows that are `excused` may be empty."""
+    values = log.arrays.get(role)
+    if values is None:
+        return np.zeros(len(log), bool)
+    if (faulty := (values != 0) & (values != 1) & ~(np.isnan(values) & excused)).any():
+        row = int(faulty.argmax())
+        found = "empty" if np.isnan(values[row]) else f"{values[row]:g}"
+        log.refuse(row, f"{log.name(role)} is {found}. A flag must be 0, 1, true or false.")
+    return values == 1

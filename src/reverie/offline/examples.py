@@ -1,0 +1,66 @@
+"""A dataset as the models see it: encoded rows, and which of them are held out."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from reverie.core.codecs import ActionCodec, ObservationCodec
+from reverie.data.dataset import UNKNOWN, Dataset
+from reverie.errors import ReverieError
+
+BLOCK = 1 << 16
+MOST_HELD_OUT = 20_000
+FEWEST_STEPS = 20
+
+
+class Examples(NamedTuple):
+    inputs: Float[Array, "rows inputs"]
+    """The observation, and then the action."""
+    targets: Float[Array, "rows outputs"]
+    """The reward, the change of each real entry, and the one-hot vectors of the next observation."""
+    has_next: Bool[Array, " rows"]
+    terminated: Bool[Array, " rows"]
+
+
+def blocks(rows: int) -> list[slice]:
+    return [np.s_[start : start + BLOCK] for start in range(0, rows, BLOCK)]
+
+
+class Encoded:
+    """Encodes a dataset's steps as they are asked for, so that it is never copied whole."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data = data
+        self.observations, self.actions = ObservationCodec(data.observation_space), ActionCodec(data.action_space)
+        if self.observations.layout.image:
+            raise ReverieError("The observations hold images, and offline training takes vectors. Leave them out.")
+        if (known := np.count_nonzero(data.successors != UNKNOWN)) < FEWEST_STEPS:
+            raise ReverieError(
+                f"Only {known} steps have a next observation, and fitting needs {FEWEST_STEPS}. Give more data, or "
+                "check how its episodes are marked with: reverie inspect"
+            )
+
+    def examples(self, steps: np.ndarray | slice) -> Examples:
+        rows, reals = self.data.transitions(steps), self.observations.layout.real_width
+        before, after = map(self.observations.to_vectors, (rows.observations, rows.next_observations))
+        inputs = np.hstack([before, self.actions.to_vectors(rows.actions)])
+        targets = np.hstack([rows.rewards[:, None], after[:, :reals] - before[:, :reals], after[:, reals:]])
+        return Examples(inputs, targets, rows.has_next, rows.terminated)  # type: ignore[arg-type]
+
+    def split(self, share: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The steps to train on and to hold out. Neighbours would leak, so episodes, or long runs, go together."""
+        data = self.data
+        wanted = max(1, min(MOST_HELD_OUT, int(share * data.num_steps)))
+        begins = np.append(True, data.successors[:-1] != data.origins[1:])
+        if np.diff(np.flatnonzero(begins), append=data.num_steps).max() > wanted // 2:
+            begins[:: max(1, wanted // 4)] = True
+        firsts = np.flatnonzero(begins)
+        lengths = np.diff(firsts, append=data.num_steps)
+        order = rng.permutation(len(firsts))
+        usable = np.add.reduceat(data.successors != UNKNOWN, firsts, dtype=np.int32)[order].cumsum()
+        count = max(lengths[order].cumsum().searchsorted(wanted), usable.searchsorted(1)) + 1
+        chosen = np.zeros(len(firsts), bool)
+        chosen[order[:count]] = True
+        held, steps = chosen.repeat(lengths), np.arange(data.num_steps, dtype=np.int32)
+        return steps[~held], steps[held]

@@ -1,0 +1,121 @@
+"""Fitting all models at once, each from its own weights and in its own order of the data."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from reverie.core.compilation import compiled_in_place
+from reverie.core.trees import host_zeros, stacked
+from reverie.errors import ReverieError
+from reverie.offline.config import EnsembleConfig
+from reverie.offline.ensemble import Ensemble, Errors, Model
+from reverie.offline.examples import Encoded, Examples
+from reverie.offline.survey import Survey, survey_of
+
+ROUNDS = 12
+"""The fit pauses at least this often, to measure the held-out errors and keep each model's best weights."""
+LONGEST_ROUND = 500
+TABLE_ENTRIES = 1 << 21
+"""The most inputs that are encoded at a time. Of larger data, each round draws a fresh sample."""
+
+
+class FitState(NamedTuple):
+    """Every array but `updates` has a first axis over the models."""
+
+    models: Model
+    optimiser: optax.OptState
+    best: Model
+    errors: Errors
+    """Those of `best`."""
+    updates: Array
+
+
+class Fitter:
+    def __init__(self, data: Encoded, config: EnsembleConfig, seed: int) -> None:
+        self._data, self._config, self._seed = data, config, seed
+        rng = np.random.default_rng(seed)
+        self.survey = survey_of(data, rng)
+        self._training, held_out = data.split(config.held_out, rng)
+        self._held_out = jax.device_put(data.examples(held_out))
+        self._table_rows = max(16 * config.model_batch_size, TABLE_ENTRIES // len(self.survey.inputs.mean))
+        fits = len(self._training) <= self._table_rows
+        self._table = jax.device_put(data.examples(self._training)) if fits else None
+
+        warmup = config.model_updates // 20
+        rate = optax.warmup_cosine_decay_schedule(0, config.model_learning_rate, warmup, config.model_updates)
+        self._optimiser = optax.adam(rate, b2=0.99)
+        models = stacked([Model(self.survey, data.observations.layout, config, rng) for _ in range(config.models)])
+        unmeasured = jax.tree.map(lambda x: x + np.inf, host_zeros(self._measure, models, self._held_out, self.survey))
+        statistics = host_zeros(jax.vmap(self._optimiser.init), models)
+        self.state = FitState(models, statistics, jax.tree.map(np.copy, models), unmeasured, np.zeros((), np.int32))  # type: ignore[arg-type]
+        self._round = compiled_in_place(self._traced_round)
+
+    @property
+    def total(self) -> int:
+        return self._config.model_updates
+
+    @property
+    def updates(self) -> int:
+        return int(self.state.updates)
+
+    def advance(self) -> None:
+        total, done, table = self.total, self.updates, self._table
+        if table is None:
+            rows = np.random.default_rng([self._seed, done]).choice(self._training, self._table_rows)
+            table = self._data.examples(np.sort(rows))
+        until = min(total, done + min(LONGEST_ROUND, -(-total // ROUNDS)))
+        self.state = self._round(self.state, table, self._held_out, self.survey, until, jax.random.key(self._seed))
+
+    def result(self) -> tuple[Ensemble, np.ndarray]:
+        """The models that fitted, and which those are."""
+        models, errors = jax.device_get((self.state.best, self.state.errors))
+        if not (finite := np.isfinite(errors.dynamics + errors.ending)).any():
+            raise ReverieError("No model could be fitted: all errors are infinite. Lower model_learning_rate.")
+        kept = finite & (errors.dynamics <= self._config.max_error_ratio * np.median(errors.dynamics[finite]))
+        return Ensemble(*jax.tree.map(lambda x: x[kept], (models, errors)), self.survey), kept  # type: ignore[call-arg]
+
+    @staticmethod
+    def _measure(models: Model, held_out: Examples, survey: Survey) -> Errors:
+        return jax.lax.map(lambda model: model.errors(held_out, survey), models)
+
+    def _traced_round(
+        self, state: FitState, table: Examples, held_out: Examples, survey: Survey, until: Array, key: PRNGKeyArray
+    ) -> FitState:
+        def loss(model: Model, rows: Array) -> Array:
+            errors = model.errors(jax.tree.map(lambda x: x[rows], table), survey)
+            return errors.dynamics + errors.ending
+
+        def descend(model: Model, statistics: Any, rows: Array) -> tuple[Model, Any]:
+            changes, statistics = self._optimiser.update(jax.grad(loss)(model, rows), statistics)
+            return optax.apply_updates(model, changes), statistics
+
+        def update(index: Array, carry: tuple[Model, Any]) -> tuple[Model, Any]:
+            shape = (self._config.models, self._config.model_batch_size)
+            return jax.vmap(descend)(
+                *carry, jax.random.randint(jax.random.fold_in(key, index), shape, 0, len(table.inputs))
+            )
+
+        models, statistics = jax.lax.fori_loop(state.updates, until, update, (state.models, state.optimiser))
+        errors = self._measure(models, held_out, survey)
+        return FitState(models, statistics, *kept_best((state.best, state.errors), (models, errors)), jnp.int32(until))
+
+
+def kept_best(old: tuple[Model, Errors], new: tuple[Model, Errors]) -> tuple[Model, Errors]:
+    """Each model's better dynamics, and its better ending. NaN is never better."""
+
+    def choose(better: Array, *trees: Any) -> Any:
+        return jax.tree.map(partial(jax.vmap(jnp.where), better), *trees)
+
+    models, errors = choose(new[1].dynamics < old[1].dynamics, new, old)
+    ending, error = choose(
+        new[1].ending < old[1].ending, (new[0].ending, new[1].ending), (old[0].ending, old[1].ending)
+    )
+    return eqx.tree_at(lambda model: model.ending, models, ending, is_leaf=lambda x: x is None), errors._replace(
+        ending=error
+    )

@@ -1,0 +1,57 @@
+"""Fitting the ensemble inside a run's folder, and storing it there."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from reverie.core.codecs import ObservationLayout
+from reverie.core.moments import Moments
+from reverie.core.trees import filled, named_arrays, stacked
+from reverie.offline.config import EnsembleConfig
+from reverie.offline.ensemble import Ensemble, Errors, Model
+from reverie.offline.fitting import Fitter
+from reverie.offline.survey import Survey
+from reverie.runs.folder import RunFolder
+from reverie.runs.interrupts import deferred_interrupts
+from reverie.runs.progress import Display
+from reverie.storage import open_arrays, save_arrays
+
+
+def fit_in_folder(
+    fitter: Fitter, folder: RunFolder, header: Mapping[str, Any], checkpoint_seconds: float, quiet: bool
+) -> None:
+    """Fit, from where an earlier attempt stopped, and save the models with their held-out errors."""
+    if folder.fitting.exists():
+        with open_arrays(folder.fitting, "unfinished fit") as (_, stored):
+            fitter.state = filled(fitter.state, stored.group("state"))
+    saved = time.monotonic()
+    with Display(fitter.total, quiet, unit="model updates") as display, deferred_interrupts() as stop:
+        while fitter.updates < fitter.total:
+            fitter.advance()
+            display.returns["held-out error"] = float(np.median(fitter.state.errors.dynamics))
+            display.update(fitter.updates, force=fitter.updates == fitter.total)
+            if stop.is_set() or time.monotonic() - saved >= checkpoint_seconds:
+                save_arrays(folder.fitting, "unfinished fit", {}, state=named_arrays(fitter.state))
+                saved = time.monotonic()
+            if stop.is_set():
+                raise folder.stopped(f"model update {fitter.updates:,}")
+    ensemble, kept = fitter.result()
+    errors = np.asarray(fitter.state.errors.dynamics).tolist()
+    fits = [
+        {"error": error if np.isfinite(error) else None, "kept": bool(keep)}
+        for error, keep in zip(errors, kept, strict=True)
+    ]
+    save_arrays(folder.models, "ensemble", {**header, "fits": fits}, ensemble=named_arrays(ensemble))
+    folder.fitting.unlink(missing_ok=True)
+
+
+def load_ensemble(folder: RunFolder, layout: ObservationLayout, config: EnsembleConfig) -> Ensemble:
+    with open_arrays(folder.models, "ensemble") as (_, stored):
+        group: Any = stored.group("ensemble")
+        parts, errors = group.group("survey"), Errors(**group.group("errors"))
+        moments = {name: Moments(**parts.group(name)) for name in ("inputs", "targets")}
+        survey = Survey(**moments, **{name: parts[name] for name in Survey._fields if name not in moments})
+        blank = stacked([Model(survey, layout, config, rng=None)] * len(errors.ending))
+        return Ensemble(filled(blank, group.group("models")), errors, survey)

@@ -1,0 +1,1 @@
+"""A trained policy of any kind, and scoring it in real environments."""

@@ -1,0 +1,1 @@
+"""Recurrent PPO on any simulator, learned or real."""

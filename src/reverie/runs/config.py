@@ -1,0 +1,4 @@
+"""What the configs of all kinds of run have in common."""
+
+ADJUSTABLE = ("steps", "eval_every", "eval_episodes", "log_every", "checkpoint_seconds")
+"""The options that may change when a run is resumed."""
