@@ -24,6 +24,11 @@ LAYOUTS = {
 D = SIZES["recurrent_size"]
 
 
+def assert_close(actual, expected, tolerance=1e-4, name=""):
+    assert np.shape(actual) == np.shape(expected), name
+    assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max(), name
+
+
 def convert(recorded, prefix):
     """The arrays under `prefix`, by our names and in our layout."""
     theirs = {name.removeprefix(f"{prefix}/"): recorded[name] for name in recorded if name.startswith(f"{prefix}/")}

@@ -84,11 +84,11 @@ def test_termination_is_learned_and_the_horizon_truncates(fit):
 
 def test_leaving_the_data_is_never_a_prize(fit):
     simulator, outside = simulator_of(fit), [0.0, 7, 9]
-    assert step_from(simulator, outside, 0)[1].terminated.all()
-    assert (step_from(simulator, outside, 0)[1].reward <= 0).all()
+    _, outcome, _ = step_from(simulator, outside, 0)
+    assert outcome.terminated.all() and outcome.info.out_of_range.all() and (outcome.reward <= 0).all()
     costly = simulator.ensemble._replace(survey=simulator.ensemble.survey._replace(worst_step=np.float32(-2)))
     _, outcome, _ = step_from(replace(simulator, ensemble=costly), outside, 0)
-    np.testing.assert_allclose(outcome.reward[outcome.info.out_of_range], -2 * (1 - 0.9**20) / 0.1, 1e-5)
+    np.testing.assert_allclose(outcome.reward, -2 * (1 - 0.9**20) / 0.1, 1e-5)
     _, outcome, _ = step_from(simulator_of(fit, out_of_range="clip", range_margin=0), outside, 0)
     assert outcome.observation[2].max() == fit[1].survey.edges[1, 2, 0]
 

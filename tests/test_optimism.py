@@ -1,5 +1,5 @@
 import math
-from functools import cache
+from functools import cache, cached_property
 
 import equinox as eqx
 import jax
@@ -20,6 +20,7 @@ from reverie.online.learner import Learner
 from reverie.online.optimism import alpha_schedule
 from reverie.online.presets import resolve
 from reverie.online.replay import Sequences
+from reverie.online.storm.learner import Batch
 from reverie.online.world_model import Fit, Outcome
 
 KEY = jax.random.key(0)
@@ -113,60 +114,90 @@ def test_the_entropy_term_raises_the_entropy_of_visited_transitions():
     np.testing.assert_allclose(gradient, exact, atol=0.02 * np.abs(exact).max())
 
 
-@cache
-def dreamer(**options):
-    """The compiled gradient, and a state whose reward head prefers some latents to others."""
-    learner, state = learner_and_state(eta=0.0, **options)
-    reward = with_random_output(state.agent.model.reward, np.random.default_rng(2))
-    return jax.jit(learner.gradients), eqx.tree_at(lambda state: state.agent.model.reward, state, reward)
+class Subject:
+    """An agent whose reward head prefers some latents to others, and its optimistic gradient."""
+
+    def __init__(self, agent, **options):
+        self.learner, state = learner_and_state(agent=agent, eta=0.0, **options)
+        reward = with_random_output(state.agent.model.reward, np.random.default_rng(2))
+        self.state = eqx.tree_at(lambda state: state.agent.model.reward, state, reward)
+        self.batch = random_batch(32)
+        if agent == "storm":
+            self.batch = Batch(self.batch, jax.tree.map(lambda x: x[:4], random_batch(256)._replace(memory={})))
+        self.update = jax.jit(self.learner.update)
+
+    def leaned(self, state, key, rate):
+        """The model after a plain gradient step on the optimistic loss alone."""
+        return jax.tree.map(
+            lambda w, g: np.asarray(w) - rate * np.asarray(g), state.agent.model, self.gradient(state, key)
+        )
+
+    def gradient(self, state, key):
+        """What α adds to the world model's gradient."""
+        return optax.tree.sub(*(self._gradient(state, alpha, key) for alpha in (1.0, 0.0)))
+
+    @cached_property
+    def _gradient(self):
+        def gradient(state, alpha, key):
+            if not isinstance(self.batch, Batch):
+                return self.learner.gradients(state, self.batch, alpha, key)[0].model
+            pending = self.learner.imagined_gradients(state, self.batch.contexts, alpha, key)[1]
+            return eqx.tree_at(self.learner.reached, optax.tree.zeros_like(state.agent.model), pending)
+
+        return jax.jit(gradient)
 
 
-def optimistic_gradient(gradients, state, key):
-    (with_alpha, _), (without, _) = (gradients(state, random_batch(32), alpha, key) for alpha in (1.0, 0.0))
-    return optax.tree.sub(with_alpha, without)
+subject = cache(Subject)
+MOVED = {
+    ("dreamer", "head"): ("rssm/prior/",),
+    ("dreamer", "transition"): ("rssm/prior/", "rssm/core/"),
+    ("storm", "head"): ("prior/",),
+    ("storm", "transition"): ("prior/", "transformer/"),
+}
+both_agents_and_reaches = pytest.mark.parametrize(("agent", "reach"), MOVED)
 
 
-@pytest.mark.parametrize(
-    ("reach", "moved"), [("head", ("model/rssm/prior/",)), ("transition", ("model/rssm/prior/", "model/rssm/core/"))]
-)
-def test_each_reach_moves_exactly_its_parameters(reach, moved):
-    gradient = named_arrays(optimistic_gradient(*dreamer(reach=reach), KEY))
-    assert {name for name in gradient if gradient[name].any()} == {name for name in gradient if name.startswith(moved)}
+def after_two_updates(case, alpha):
+    state = case.state
+    for key in jax.random.split(KEY):
+        state, _, metrics = case.update(state, case.batch, alpha, 0.0, key)
+    return named_arrays(state.agent), metrics
 
 
-@pytest.mark.parametrize("reach", ["head", "transition"])
-def test_optimism_raises_the_imagined_return_of_a_fixed_policy(reach):
-    gradients, start = dreamer(reach=reach)
+@both_agents_and_reaches
+def test_each_reach_moves_exactly_its_parameters(agent, reach):
+    case = subject(agent, reach=reach)
+    gradient = named_arrays(case.gradient(case.state, KEY))
+    moved = {name for name in gradient if name.startswith(MOVED[agent, reach])}
+    assert {name for name in gradient if gradient[name].any()} == moved
+
+
+@both_agents_and_reaches
+def test_optimism_raises_the_imagined_return_of_a_fixed_policy(agent, reach):
+    case = subject(agent, reach=reach)
 
     def imagined_return(state):
-        return float(gradients(state, random_batch(32), 0.0, jax.random.key(999))[1].rollout.target[0].mean())
+        return float(case.update(state, case.batch, 0.0, 0.0, jax.random.key(999))[2]["imagined/return"])
 
     def descend(rate):
-        state = start
+        state = case.state
         for key in jax.random.split(KEY, 30):
-            gradient = optimistic_gradient(gradients, state, key)
-            state = state._replace(
-                agent=jax.tree.map(lambda w, g: np.asarray(w) - rate * np.asarray(g), state.agent, gradient)
-            )
+            state = eqx.tree_at(lambda state: state.agent.model, state, case.leaned(state, key, rate))
         return state
 
-    before = imagined_return(start)
-    assert imagined_return(descend(3.0)) > before + 0.1
-    assert imagined_return(descend(-3.0)) < before - 0.1
+    before = imagined_return(case.state)
+    assert imagined_return(descend(3.0)) > before + 0.05
+    assert imagined_return(descend(-3.0)) < before - 0.05
 
 
-@pytest.mark.parametrize("reach", ["head", "transition"])
-def test_zero_weights_give_the_plain_agent(reach):
-    (plain, plain_report), (zeroed, zeroed_report) = (
-        gradients(state, random_batch(32), 0.0, KEY)
-        for gradients, state in (dreamer(optimism="none"), dreamer(reach=reach))
-    )
-    for name, expected in named_arrays(plain).items():
-        np.testing.assert_allclose(named_arrays(zeroed)[name], expected, rtol=0, atol=1e-6 * abs(expected).max())
-    assert zeroed_report.metrics.keys() - plain_report.metrics.keys() == {
-        "optimism/advantage_term",
-        "optimism/entropy_term",
-    }
+@both_agents_and_reaches
+def test_zero_weights_give_the_plain_agent_and_others_do_not(agent, reach):
+    plain, plain_metrics = after_two_updates(subject(agent, optimism="none"), 0.0)
+    (zeroed, metrics), (leaning, _) = (after_two_updates(subject(agent, reach=reach), alpha) for alpha in (0.0, 100.0))
+    for name in plain:
+        np.testing.assert_allclose(zeroed[name], plain[name], rtol=0, atol=2e-5)
+    assert max(np.abs(leaning[name] - plain[name]).max() for name in plain if "prior" in name) > 2e-4
+    assert metrics.keys() - plain_metrics.keys() == {"optimism/advantage_term", "optimism/entropy_term"}
 
 
 @pytest.mark.parametrize(

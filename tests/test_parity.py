@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import parity
 import pytest
+from parity import assert_close
 
 from reverie.core import distributions
 from reverie.core.compilation import compiled_in_place
@@ -14,11 +15,6 @@ from reverie.core.trees import named_arrays
 
 B, T = 3, 7
 KEY = jax.random.key(0)
-
-
-def assert_close(actual, expected, tolerance=1e-4, name=""):
-    assert np.shape(actual) == np.shape(expected), name
-    assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max(), name
 
 
 @pytest.fixture(scope="module", params=["vector", "image"])

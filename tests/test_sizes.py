@@ -37,3 +37,15 @@ def test_parts(size, observations, actions, expected):
     decoders = (model.vector_decoder, model.image_decoder)
     parts = (model.encoder, model.rssm, decoders, model.reward, model.continuation, agent.actor, agent.critic)
     assert [count_parameters(part) for part in parts] == expected
+
+
+def test_storm():
+    config = resolve({"agent": "storm", "preset": "atari100k"}, "atari")
+    agent = build_agent(config, IMAGE, DISCRETE, rng=None)
+    model = agent.model
+    parts = (model.image_encoder, model.posterior, model.image_decoder, model.transformer.blocks, model.prior)
+    parts += (model.reward, model.termination, model, *agent.behaviour, agent, model.initial_statistics())
+    assert [count_parameters(part) for part in parts] == [
+        *(690_624, 4_195_328, 4_884_931, 4_201_472, 525_312),
+        *(657_151, 526_849, 16_513_155, 1_059_858, 1_181_439, 18_754_452, 1920),
+    ]

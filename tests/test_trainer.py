@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from tiny import TINY, learner_and_state, random_batch
 
-from reverie.api.agents import build_agent
+from reverie.api.agents import build_agent, build_algorithm
 from reverie.core import distributions
 from reverie.core.codecs import ActionLayout, ObservationLayout
 from reverie.core.trees import named_arrays
@@ -24,7 +24,7 @@ def test_an_update_infers_the_states_that_acting_did_and_writes_them_back(monkey
         stream = EnvStream(envs, 64)
         step = stream.reset(np.random.SeedSequence(0))
         agent = build_agent(config, stream.observations.layout, stream.actions.layout, np.random.default_rng(0))
-        trainer = Trainer(agent, step, config)
+        trainer = Trainer(build_algorithm(config), agent, stream.actions.layout, step, config)
         while not trainer.updates_due:
             step, _ = stream.step(trainer.act(step), limit=2)
 

@@ -1,11 +1,10 @@
-"""The smallest agent that still has every part."""
+"""The smallest agents that still have every part."""
 
 import numpy as np
 
-from reverie.api.agents import build_agent
+from reverie.api.agents import build_agent, build_algorithm
 from reverie.core.codecs import ActionLayout, ObservationLayout
 from reverie.envs.stream import Step
-from reverie.online.learner import Learner
 from reverie.online.presets import resolve
 from reverie.online.replay import Sequences
 
@@ -14,12 +13,32 @@ TINY = {
     **{"actor_critic_width": 8, "actor_critic_depth": 1, "reward_bins": 41, "value_bins": 41, "warmup_updates": 0},
     **{"batch_size": 4, "sequence_length": 8, "imagination_starts": 8, "imagination_horizon": 4},
 }
+TINY_STORM = {
+    **{
+        "agent": "storm",
+        "latents": 4,
+        "classes": 3,
+        "width": 8,
+        "depth": 1,
+        "layers": 2,
+        "heads": 2,
+        "conv_channels": 2,
+    },
+    **{"actor_critic_width": 8, "actor_critic_depth": 1, "reward_bins": 41, "value_bins": 41, "history": 4},
+    **{
+        "batch_size": 4,
+        "sequence_length": 7,
+        "imagination_batch": 8,
+        "imagination_context": 3,
+        "imagination_horizon": 4,
+    },
+}
 
 
 def learner_and_state(**options):
-    config = resolve(TINY | options)
+    config = resolve((TINY_STORM if options.get("agent") == "storm" else TINY) | options)
     agent = build_agent(config, ObservationLayout(reals=(("x", 3),)), ActionLayout(reals=2), np.random.default_rng(0))
-    learner = Learner(config.learner, config.optimism)
+    learner = build_algorithm(config)
     return learner, learner.initial_state(agent)
 
 

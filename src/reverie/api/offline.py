@@ -102,7 +102,7 @@ def resume_offline(
     env_kwargs: Mapping[str, Any] | None = None,
     quiet: bool = False,
     **options: Any,
-) -> None:
+) -> Run:
     stored = folder.read_config()
     rules = stored_rules(stored, {name: options.pop(name, None) for name in NAMES})
     config = presets.resolve(adjusted_options(folder, OfflineConfig, options))
@@ -122,6 +122,7 @@ def resume_offline(
         if checksum(logs) != record["checksum"]:
             raise ReverieError("This is not the data that the run began with. Give that with --data, or start anew.")
     Launch(config, folder, record, rules, eval_source(eval_env, env_kwargs), quiet).run(logs, new=False)
+    return Run(folder.path)
 
 
 def eval_source(env: EnvLike | None, kwargs: Mapping[str, Any] | None) -> EnvSource | None:

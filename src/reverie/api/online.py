@@ -4,27 +4,26 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import jax
 import numpy as np
 
-from reverie.api.agents import build_agent
+from reverie.api.agents import ModelFactory, build_agent, build_algorithm, own_model
 from reverie.api.env_records import record_of, recorded_id, source_to_resume
 from reverie.api.evaluators import periodic_evaluator, require_matching_spaces
 from reverie.api.policies import save_policy, stored_spaces
 from reverie.api.runs import Run, adjusted_options, vacant_folder
 from reverie.core.codecs import ActionCodec, ObservationCodec
 from reverie.core.compilation import default_precision
-from reverie.core.options import checked_options, from_options, to_options
+from reverie.core.options import from_options, to_options
 from reverie.core.trees import count_parameters
 from reverie.envs.source import EnvLike, EnvSource, import_attribute, suite_of
 from reverie.envs.stream import EnvStream
 from reverie.errors import ReverieError
 from reverie.online import presets
-from reverie.online.agent import Agent
-from reverie.online.config import TrainConfig
+from reverie.online.config import OnlineConfig, RunConfig
 from reverie.online.loop import Interaction
 from reverie.online.optimism import Schedule, alpha_schedule
 from reverie.online.trainer import Trainer
@@ -52,8 +51,8 @@ def train(
     a new folder under `runs`. Evaluation uses further copies of `env`, or `eval_env` if given. An instance has no
     copies, so without `eval_env` it is evaluated only at the end.
     """
-    options, schedule = split_schedule(options)
-    given = checked_options(TrainConfig, options)
+    options, code = split_code(options)
+    given = presets.checked_for(options.get("agent", RunConfig.agent), options)
     suite = suite_of(env)
     presets.require_applicable(given, suite)
     source = EnvSource(env, presets.resolve(given, suite).env, env_kwargs)
@@ -66,8 +65,8 @@ def train(
         learner = replace(config.learner, precision=config.learner.precision or default_precision())
         config = replace(config, env=source.config, learner=learner)
         with source.open(config.run.envs, [first]) as envs:
-            Launch(config, folder, source, eval_env, schedule, quiet).run(envs)
-    return Run(folder.path)
+            Launch(config, folder, source, eval_env, code, quiet).run(envs)
+    return Run(folder.path, code.model)
 
 
 def resume_online(
@@ -78,10 +77,11 @@ def resume_online(
     eval_env: EnvLike | None = None,
     quiet: bool = False,
     **options: Any,
-) -> None:
+) -> Run:
     stored = folder.read_config()
-    options, schedule = split_schedule(options)
-    config = from_options(TrainConfig, adjusted_options(folder, TrainConfig, options))
+    options, code = split_code(options)
+    kind = presets.config_class(stored["options"]["agent"])
+    config = from_options(kind, adjusted_options(folder, kind, options))
     taken = stored_position(folder).steps
     source = source_to_resume(stored["env"], env, config.env, env_kwargs)
     if eval_env is None and stored["eval_env"]:
@@ -93,38 +93,50 @@ def resume_online(
             )
         with open_arrays(folder.policy, "policy") as (header, _):
             require_matching_spaces(envs[0], source.name, *stored_spaces(header))
-        Launch(config, folder, source, eval_env, schedule, quiet).run(envs, resume_at=taken)
+        Launch(config, folder, source, eval_env, code, quiet).run(envs, resume_at=taken)
+    return Run(folder.path, code.model)
 
 
-def split_schedule(options: Mapping[str, Any]) -> tuple[dict[str, Any], Schedule | None]:
-    """Take a schedule that is given as code out of the options, which are stored."""
+class Code(NamedTuple):
+    schedule: Schedule | None
+    model: ModelFactory | None
+
+
+def split_code(options: Mapping[str, Any]) -> tuple[dict[str, Any], Code]:
+    """Take what is given as code out of the options, which are stored."""
     schedule = options.get("alpha_schedule")
     if isinstance(schedule, str) and ":" in schedule:
         schedule = import_attribute(schedule)
-    return ({**options, "alpha_schedule": "custom"}, schedule) if callable(schedule) else (dict(options), None)
+    code = Code(schedule if callable(schedule) else None, own_model(options.get("agent")))
+    return {
+        **options,
+        **{name: "custom" for name, given in zip(("alpha_schedule", "agent"), code, strict=True) if given},
+    }, code
 
 
 @dataclass(frozen=True)
 class Launch:
     """An online run, new or resumed, whose config is resolved."""
 
-    config: TrainConfig
+    config: OnlineConfig
     folder: RunFolder
     source: EnvSource
     eval_env: EnvLike | None
-    schedule: Schedule | None
+    code: Code
     quiet: bool
 
     def run(self, envs: Sequence[gym.Env], resume_at: int | None = None) -> None:
         """Build everything first, so that what can be refused is refused before the folder is touched. Then train."""
         config, run, folder = self.config, self.config.run, self.folder
-        alpha = alpha_schedule(config.optimism, run.steps, self.schedule)
+        alpha = alpha_schedule(config.optimism, run.steps, self.code.schedule)
         stream = EnvStream(envs, config.env.image_size)
         first = stream.reset(np.random.SeedSequence([run.seed, resume_at or 0]))
         rng = np.random.default_rng(run.seed) if resume_at is None else None
-        agent = build_agent(config, stream.observations.layout, stream.actions.layout, rng, first.observation)
+        agent = build_agent(
+            config, stream.observations.layout, stream.actions.layout, rng, first.observation, self.code.model
+        )
         introduction, description = self._introduction(stream, agent), self._description()
-        trainer = Trainer(agent, first, config)
+        trainer = Trainer(build_algorithm(config), agent, stream.actions.layout, first, config)
         del agent  # the trainer has its own copy
         work = Interaction(trainer, stream, first, config, alpha)
         policy = Policy(work.controller, stream.observations, stream.actions, config.env, description["env"])
@@ -164,14 +176,16 @@ class Launch:
             "versions": library_versions(),
         }
 
-    def _introduction(self, stream: EnvStream, agent: Agent) -> str:
+    def _introduction(self, stream: EnvStream, agent: Any) -> str:
         """What was understood, and what is about to happen."""
         config, run = self.config, self.config.run
         protocol = f"{run.envs} at once, action repeat {config.env.action_repeat}"
         protocol += f", sticky actions {config.env.sticky_actions}" if suite_of(self.source.env) == "atari" else ""
-        kind = "DreamerV3" if config.optimism.optimism == "none" else "Optimistic DreamerV3"
+        kind = {"dreamer": "DreamerV3", "storm": "STORM"}.get(run.agent) or type(agent.model).__name__
+        kind = kind if config.optimism.optimism == "none" else f"Optimistic {kind}"
+        plan = build_algorithm(config).plan
         device = f"{config.learner.precision} on {jax.default_backend()}"
-        prefill = config.learner.batch_steps + config.learner.sequence_length * run.envs
+        prefill = plan.prefill + plan.length * run.envs
         pace = f"{run.train_ratio / config.learner.batch_steps:.3g} updates per step from about step {prefill:,}"
         when = "at the end" if self._eval_every >= run.steps else f"every {self._eval_every:,} steps"
         lines = {

@@ -11,16 +11,14 @@ def resume(run: Location, **arguments: Any) -> Run:
     """Continue a run from its checkpoint. `steps` may raise the budget.
 
     It takes the keywords of `train` or of `train_offline`, whichever began the run. What was given as code (an
-    environment or its factory, a schedule for α, a reward function) must be given again. An offline run needs its
-    `data` again only if it stopped while fitting and that was not a file that is still in its place.
+    environment or its factory, a world model, a schedule for α, a reward function) must be given again. An offline
+    run needs its `data` again only if it stopped while fitting, and no file still holds that data in the same place.
     """
     folder = RunFolder(run)
     if is_offline(folder.read_config()):
         from reverie.api.offline import resume_offline
 
-        resume_offline(folder, **arguments)
-    else:
-        from reverie.api.online import resume_online
+        return resume_offline(folder, **arguments)
+    from reverie.api.online import resume_online
 
-        resume_online(folder, **arguments)
-    return Run(folder.path)
+    return resume_online(folder, **arguments)

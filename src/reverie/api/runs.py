@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from reverie.api.agents import ModelFactory
 from reverie.api.policies import load_policy
 from reverie.core.options import checked_options
 from reverie.errors import ReverieError
@@ -19,7 +20,9 @@ from reverie.storage import Location, open_arrays
 class Run:
     """A run folder, finished or not. It can stand wherever its path can."""
 
-    def __init__(self, path: Location) -> None:
+    def __init__(self, path: Location, agent: ModelFactory | str | None = None) -> None:
+        self.agent = agent
+        """The run's world model, if that is the user's own."""
         self._folder = RunFolder(path)
         self.path = self._folder.path
         stored = self._folder.read_config()
@@ -33,7 +36,7 @@ class Run:
         """The same object each time, since it holds an episode's state, until training saves a newer one."""
         file = self._folder.policy.stat()
         if self._loaded is None or self._loaded[0] != (file.st_ino, file.st_mtime_ns):
-            self._loaded = (file.st_ino, file.st_mtime_ns), load_policy(self.path)
+            self._loaded = (file.st_ino, file.st_mtime_ns), load_policy(self)
         return self._loaded[1]
 
     @property
@@ -74,9 +77,9 @@ class Run:
         return f"Run({str(self.path)!r})"
 
 
-def load_run(path: Location) -> Run:
-    """Open a run folder."""
-    return Run(path)
+def load_run(path: Location, agent: ModelFactory | str | None = None) -> Run:
+    """Open a run folder. `agent` is as for `load_policy`."""
+    return Run(path, agent)
 
 
 def vacant_folder(out: Location | None, task: str) -> RunFolder:

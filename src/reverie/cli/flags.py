@@ -57,11 +57,13 @@ def add_option(group: Any, option: Option, text: str) -> None:
 
 
 def sections(config: Any) -> Iterator[Any]:
-    return (field.type for field in fields(config))
+    """The classes that declare a config's options."""
+    return (section for field in fields(config) for section in field.type.__mro__[-2::-1])  # type: ignore[union-attr]
 
 
 def add_section(parser: Parser, section: Any, defaults: Mapping[str, Any]) -> None:
-    group = parser.add_argument_group(section.__doc__.rstrip("."))
-    for option in documented_options(section):
+    """Options that another section has already given flags are skipped."""
+    group, taken = parser.add_argument_group(section.__doc__.rstrip(".")), {flag.dest for flag in parser._actions}
+    for option in (option for option in documented_options(section) if option.name not in taken):
         default = defaults.get(option.name)
         add_option(group, option, option.help if default is None else f"{option.help} [{default}]")

@@ -13,13 +13,12 @@ from reverie.data.config import DataConfig
 from reverie.offline import presets as offline_presets
 from reverie.offline.config import OfflineConfig
 from reverie.online import presets as online_presets
-from reverie.online.config import TrainConfig
 from reverie.runs.config import ADJUSTABLE
 
 ENV = "A Gymnasium id, module:callable, atari/GAME, dmc/DOMAIN_TASK, gymnax/ID or brax/NAME."
 DATA = "Logs: d3rlpy, D4RL, Minari, npz, CSV or Parquet, or a folder of them."
 RUN = "The run's folder."
-BRACKETS = "Values in brackets are the base defaults. The task's spaces, and any preset, change some."
+BRACKETS = "Values in brackets are the base defaults. The agent, the task's spaces and any preset change some."
 SHARED: dict[str, dict[str, Any]] = {
     "--out": {"metavar": "FOLDER", "help": "A new or empty folder. By default a new one under runs/."},
     "--env-kwargs": {"type": json_object, "metavar": "JSON", "help": "Keywords for the environment."},
@@ -57,6 +56,9 @@ def build_parser() -> Parser:
         "--out --env-kwargs --quiet",
         online_presets.resolve({}),
     )
+    storm = online_presets.resolve({"agent": "storm"})
+    for section in (type(storm.model), type(storm.learner)):
+        add_section(train, section, to_options(storm))
     train.add_argument("env", metavar="ENV", help=ENV)
     train.add_argument("--eval-env", metavar="ENV", help="Evaluate here, and not in copies of the environment.")
 
@@ -78,9 +80,11 @@ def build_parser() -> Parser:
         "--data", nargs="+", help="The logs again, if the run stopped while fitting and they have moved."
     )
     # Every option is accepted, so that a change to one is refused by name.
-    both = (*sections(OfflineConfig), *sections(TrainConfig))
-    for name, option in {option.name: option for section in both for option in documented_options(section)}.items():
-        add_option(resume, option, option.help if name in (*ADJUSTABLE, "alpha_schedule") else argparse.SUPPRESS)
+    every = [section for kind in (OfflineConfig, *online_presets.CONFIGS.values()) for section in sections(kind)]
+    for name, option in {option.name: option for section in every for option in documented_options(section)}.items():
+        add_option(
+            resume, option, option.help if name in (*ADJUSTABLE, "agent", "alpha_schedule") else argparse.SUPPRESS
+        )
 
     collect = command(
         commands.collect,
@@ -100,6 +104,7 @@ def build_parser() -> Parser:
     evaluate = command(commands.evaluate, "RUN", "Score a run's policy.", "--env-kwargs")
     evaluate.add_argument("policy", metavar="RUN", help="The run's folder, or its policy.npz.")
     evaluate.add_argument("--env", help=f"{ENV} By default the one it was trained in.")
+    evaluate.add_argument("--agent", metavar="MODULE:NAME", help="The world model again, if it is your own.")
     evaluate.add_argument("--episodes", metavar="N", help="Episodes to play (20).")
     evaluate.add_argument("--seed", metavar="N", help="Episode i is reset with this plus i (0).")
     evaluate.add_argument("--greedy", action="store_true", help="Take the likeliest action in place of a sample.")

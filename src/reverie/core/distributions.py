@@ -140,15 +140,46 @@ class TwoHot(eqx.Module):
         return jnp.sum(excess * self.bins[middle + 1 :, None], 0) / weights.sum(0)
 
     def loss(self, *targets: PerExample) -> PerExample:
-        """The sum of the cross-entropies against each target, which share one normalisation."""
-        weights = jax.lax.stop_gradient(sum(self._encode(target) for target in targets))
-        return len(targets) * jax.nn.logsumexp(self.logits, 0) - jnp.sum(weights * self.logits, 0)
+        """The sum of the cross-entropies against each target."""
+        bins, places = self.bins, []
+        for target in targets:
+            below, _ = symlog_place(target, len(bins), self.limit)
+            places.append((below, (target - bins[below]) / (bins[below + 1] - bins[below])))
+        return two_hot_loss(self.logits, places)
 
-    def _encode(self, target: PerExample) -> Float[Array, "bins batch"]:
-        bins, middle = self.bins, len(self.logits) // 2
-        below = jnp.clip(jnp.floor(symlog(target) * (middle / self.limit)) + middle, 0, len(bins) - 2).astype(int)
-        share = jnp.clip((target - bins[below]) / (bins[below + 1] - bins[below]), 0, 1)
-        # Without the barrier the compiler repeats the two lines above for every bin.
-        below, share = jax.lax.optimization_barrier((below, share))
-        index = jnp.arange(len(bins))[:, None]
+
+class SymlogTwoHot(eqx.Module):
+    """STORM's scheme: targets are interpolated, and the mean is taken, in symlog space."""
+
+    logits: Float[Array, "bins batch"]
+    limit: float = eqx.field(static=True, default=20.0)
+
+    def mean(self) -> PerExample:
+        weights = jnp.exp(self.logits - self.logits.max(0))
+        bins = np.linspace(-self.limit, self.limit, len(self.logits), dtype=np.float32)
+        mean = jnp.sum(weights * bins[:, None], 0) / weights.sum(0)
+        return jnp.sign(mean) * jnp.expm1(jnp.abs(mean))
+
+    def loss(self, *targets: PerExample) -> PerExample:
+        """The sum of the cross-entropies against each target."""
+        return two_hot_loss(self.logits, [symlog_place(target, len(self.logits), self.limit) for target in targets])
+
+
+def symlog_place(target: PerExample, bins: int, limit: float) -> tuple[Int[Array, " batch"], PerExample]:
+    """The bin below symlog(`target`), of bins evenly spaced within ±`limit`, and how far it lies towards the next."""
+    middle = (bins - 1) / 2
+    place = symlog(target) * (middle / limit) + middle % 1
+    below = jnp.clip(jnp.floor(place) + middle // 1, 0, bins - 2)
+    return below.astype(int), place - (below - middle // 1)
+
+
+def two_hot_loss(logits: Float[Array, "bins batch"], places: Sequence[tuple[Array, Array]]) -> PerExample:
+    """The cross-entropies against each (lower bin, share of the upper bin), summed. They share one normalisation."""
+    index = jnp.arange(len(logits))[:, None]
+
+    def weights(below: Array, share: Array) -> Array:
+        # Without the barrier the compiler finds the place again for every bin.
+        below, share = jax.lax.optimization_barrier((below, jnp.clip(jax.lax.stop_gradient(share), 0, 1)))
         return jnp.where(index == below, 1 - share, jnp.where(index == below + 1, share, 0))
+
+    return len(places) * jax.nn.logsumexp(logits, 0) - jnp.sum(sum(weights(*place) for place in places) * logits, 0)

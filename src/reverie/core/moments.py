@@ -25,6 +25,9 @@ class Moments(NamedTuple):
         variance = (1 - share) * (self.variance + share * shift**2) + share * x.var(1, keepdims=True)
         return Moments(self.mean + share * shift, variance, self.count + x.shape[1])
 
+    def of(self, features: slice) -> "Moments":
+        return Moments(self.mean[features], self.variance[features], self.count)
+
     def standardised(self, x: Activations) -> Activations:
         """A feature that has never varied becomes zero, whatever its value now."""
         return (x - self.mean) * jnp.where(self.variance > np.finfo(np.float32).tiny, self.variance**-0.5, 0)

@@ -7,8 +7,9 @@ import ast
 import difflib
 import inspect
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import Field, asdict, fields
+from functools import cache
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
@@ -32,15 +33,20 @@ class Option(NamedTuple):
     help: str
 
 
-def documented_options(section: Any) -> Iterator[Option]:
-    """The fields of a dataclass, each with the docstring below it."""
+@cache
+def documented_options(section: Any) -> list[Option]:
+    """The fields that a dataclass documents itself, each with the docstring below it."""
     body = ast.parse(inspect.getsource(section)).body[0].body  # type: ignore[attr-defined]
     docs = {
         ast.unparse(field.target): ast.literal_eval(doc.value)
         for field, doc in pairwise(body)
         if isinstance(field, ast.AnnAssign) and isinstance(doc, ast.Expr)
     }
-    return (Option(field.name, field.type, " ".join(docs[field.name].split())) for field in fields(section))
+    return [
+        Option(field.name, field.type, " ".join(docs[field.name].split()))
+        for field in fields(section)
+        if field.name in docs
+    ]
 
 
 def choices(kind: Any) -> tuple[Any, ...]:
@@ -74,6 +80,10 @@ def checked(name: str, value: Any, kind: Any) -> Any:
     if isinstance(result, float) and not math.isfinite(result):
         raise ReverieError(f"The option {name} cannot be {value!r}. Give a finite number.")
     return result
+
+
+def option_names(config: Any) -> set[str]:
+    return {field.name for section in fields(config) for field in fields(section.type)}  # type: ignore[arg-type]
 
 
 def checked_options(config: Any, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,10 +11,11 @@ def lambda_returns(
     discounts: Float[Array, "time batch"],
     values: Float[Array, "time batch"],
     lambdas: Float[Array, "time batch"] | float,
+    final: Float[Array, " batch"] | None = None,
 ) -> Float[Array, "time batch"]:
     """R_t = r + d ((1 - λ) v + λ R_{t+1}), where row t of each argument describes the arrival at state t + 1.
 
-    The recursion starts from the last value.
+    The recursion starts from `final`, by default the last value.
     """
 
     def back(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -23,7 +24,7 @@ def lambda_returns(
         return result, result
 
     rows = (rewards, discounts, values, jnp.broadcast_to(lambdas, values.shape))
-    return jax.lax.scan(back, values[-1], rows, reverse=True)[1]
+    return jax.lax.scan(back, values[-1] if final is None else final, rows, reverse=True)[1]
 
 
 def upper_percentile(values: Array, share: float) -> Float[Array, ""]:
@@ -39,8 +40,10 @@ class ReturnRange(eqx.Module):
     low: Float[Array, ""]
     high: Float[Array, ""]
 
-    def updated(self, returns: Array, rate: float = 0.01) -> "ReturnRange":
-        low, high = -upper_percentile(-returns, 0.05), upper_percentile(returns, 0.05)
+    def updated(self, returns: Array) -> "ReturnRange":
+        return self.towards(-upper_percentile(-returns, 0.05), upper_percentile(returns, 0.05))
+
+    def towards(self, low: Array, high: Array, rate: float = 0.01) -> "ReturnRange":
         return ReturnRange(self.low + rate * (low - self.low), self.high + rate * (high - self.high))
 
     @property

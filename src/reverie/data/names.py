@@ -13,10 +13,10 @@ SCALARS: dict[Role, str] = {
     "terminated": "terminated terminations termination terminateds terminals terminal is_terminal is_terminated",
     "truncated": "truncated truncations truncation truncateds timeouts timeout is_truncated time_limit_truncated",
     "done": "episode_terminals done dones is_done next_done is_last episode_end episode_done",
-    "first": "episode_starts episode_start is_first",
+    "first": "episode_starts episode_start is_first first",
     "episode": "episode episodes episode_id episode_ids episode_index episode_idx episode_number episode_num eps_id "
     "ep ep_id trajectory trajectory_id traj traj_id",
-    "stream": "env_id env_index env_idx env worker_id",
+    "stream": "env_id env_index env_idx env worker_id stream",
     "time": "step steps step_id step_index timestep time_step frame_index t time timestamp",
 }
 EARLIER_OBSERVATIONS = ["old", "old_obs", "prev_obs", "prev_state"]

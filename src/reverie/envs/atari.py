@@ -1,5 +1,6 @@
-"""Atari games under DreamerV3's protocol, driven frame by frame."""
+"""Atari games under DreamerV3's or STORM's protocol, driven frame by frame."""
 
+from functools import cache
 from typing import Any
 
 import ale_py
@@ -10,14 +11,28 @@ from ale_py import roms
 from reverie.core.codecs import resized
 from reverie.core.options import suggestion
 from reverie.envs.config import EnvConfig
+from reverie.envs.stream import LOST_LIFE
 from reverie.errors import ReverieError
 
 FRAME_LIMIT = 108_000
 LUMINANCE = np.array([0.299, 0.587, 0.114])
 
 
+@cache
+def coverage(pixels: int, size: int) -> np.ndarray:
+    """[size, pixels]: the share of each new pixel that each old one covers, as in OpenCV's area interpolation."""
+    edges = np.linspace(0, pixels, size + 1)[:, None]
+    return (np.diff(np.clip(edges - np.arange(pixels), 0, 1), axis=0) * size / pixels).astype(np.float32)
+
+
+def area_resized(image: np.ndarray, size: int) -> np.ndarray:
+    height, width, channels = image.shape
+    rows = (coverage(height, size) @ image.reshape(height, -1)).reshape(size, width, channels)
+    return np.rint(coverage(width, size) @ rows).astype(np.uint8)
+
+
 class Atari(gym.Env):
-    """Rewards are not clipped, lives are ignored, FIRE is not pressed and frames are not stacked."""
+    """Rewards are not clipped, FIRE is not pressed and frames are not stacked."""
 
     def __init__(self, game: str, config: EnvConfig, *, mode: int | None = None, difficulty: int | None = None) -> None:
         if game not in (games := roms.get_all_rom_ids()):
@@ -48,7 +63,7 @@ class Atari(gym.Env):
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        reward, repeat = 0.0, self._config.frames_per_step
+        reward, repeat, lives = 0.0, self._config.frames_per_step, self.ale.lives()
         for remaining in reversed(range(repeat)):
             reward += self.ale.act(self._actions[action])
             self._frames += 1
@@ -58,7 +73,13 @@ class Atari(gym.Env):
                 self.ale.getScreenRGB(self._screens[0])
             if terminated or truncated:
                 break
-        return self._observation(), reward, terminated, truncated, {}
+        return (
+            self._observation(),
+            reward,
+            terminated,
+            truncated,
+            {LOST_LIFE: self._config.terminal_lives and self.ale.lives() < lives},
+        )
 
     def _load(self) -> None:
         # ALE reads these two settings only while it loads a game.
@@ -71,5 +92,6 @@ class Atari(gym.Env):
             self.ale.setDifficulty(self._difficulty)
 
     def _observation(self) -> np.ndarray:
-        image = resized(np.maximum(*self._screens), self._config.image_size, self._config.image_size)
+        screen, size = np.maximum(*self._screens), self._config.image_size
+        image = area_resized(screen, size) if self._config.resize == "area" else resized(screen, size, size)
         return (image @ LUMINANCE).astype(np.uint8)[..., None] if self._config.grayscale else image

@@ -1,7 +1,7 @@
 """How an environment is presented to the agent."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -28,11 +28,18 @@ class EnvConfig:
     """atari/ only: observe one channel in place of three."""
     noops: Natural = 30
     """atari/ only: start each episode with up to this many idle frames."""
+    terminal_lives: bool = False
+    """atari/ only: the agent takes a lost life for an ending, although the game goes on."""
+    resize: Literal["bilinear", "area"] = "bilinear"
+    """atari/ only: how the screen is shrunk."""
 
     @property
     def frames_per_step(self) -> int:
         return self.action_repeat or 1
 
 
-SUITE_OPTIONS = {"atari": ("sticky_actions", "all_actions", "grayscale", "noops"), "dmc": ("pixels",)}
+SUITE_OPTIONS = {
+    "atari": ("sticky_actions", "all_actions", "grayscale", "noops", "terminal_lives", "resize"),
+    "dmc": ("pixels",),
+}
 """The options that mean something to one suite alone."""

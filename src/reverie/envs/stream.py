@@ -10,6 +10,9 @@ import numpy as np
 from reverie.core.codecs import ActionCodec, ObservationCodec, Observations
 from reverie.errors import ReverieError
 
+LOST_LIFE = "reverie/lost_life"
+"""The key of a step's info that sets `Step.lost_life`."""
+
 
 class Step(NamedTuple):
     """What each environment shows on arriving in a state.
@@ -23,6 +26,12 @@ class Step(NamedTuple):
     is_first: Any
     terminated: Any
     truncated: Any
+    lost_life: Any = None
+    """The agent is to treat this as an ending, although the episode goes on."""
+
+    @property
+    def is_terminal(self) -> Any:
+        return self.terminated if self.lost_life is None else self.terminated | self.lost_life
 
     @property
     def is_last(self) -> Any:
@@ -34,19 +43,19 @@ class Episode(NamedTuple):
     length: int
 
 
-def checked_step(env: gym.Env, action: Any) -> tuple[Any, float, bool, bool]:
-    """The observation, the reward as a finite number, terminated and truncated."""
+def checked_step(env: gym.Env, action: Any) -> tuple[Any, float, bool, bool, Any]:
+    """What `env.step` returns, with the reward as a finite number and the flags as booleans."""
     result = env.step(action)
     if len(result) != 5:
         raise ReverieError(
             f"The environment's step returned {len(result)} values. "
             "Return Gymnasium's five: observation, reward, terminated, truncated, info."
         )
-    observation, reward, terminated, truncated, _ = result
+    observation, reward, terminated, truncated, info = result
     number = np.asarray(reward, np.float32)
     if number.size != 1 or not math.isfinite(number.item()):
         raise ReverieError(f"The environment returned the reward {reward!r}. It must be one finite number.")
-    return observation, float(np.asarray(reward).item()), bool(terminated), bool(truncated)
+    return observation, float(np.asarray(reward).item()), bool(terminated), bool(truncated), info
 
 
 def checked_reset(env: gym.Env, seed: int | None) -> Any:
@@ -82,8 +91,9 @@ class EnvStream:
                 rows.append(self._start(index, None))
                 continue
             limit -= 1
-            observation, reward, terminated, truncated = checked_step(env, action)
-            rows.append((observation, reward, False, terminated, truncated and not terminated))
+            observation, reward, terminated, truncated, info = checked_step(env, action)
+            lost_life = bool(info and info.get(LOST_LIFE))
+            rows.append((observation, reward, False, terminated, truncated and not terminated, lost_life))
             episode = Episode(episode.total_reward + reward, episode.length + 1)
             self._running[index] = None if terminated or truncated else episode
             if terminated or truncated:
@@ -92,7 +102,7 @@ class EnvStream:
 
     def _start(self, index: int, seed: int | None) -> tuple[Any, ...]:
         self._running[index] = Episode(0.0, 0)
-        return checked_reset(self._envs[index], seed), 0.0, True, False, False
+        return checked_reset(self._envs[index], seed), 0.0, True, False, False, False
 
     def _batched(self, rows: list[tuple[Any, ...]]) -> Step:
         observations, rewards, *flags = zip(*rows, strict=True)

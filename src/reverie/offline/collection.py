@@ -167,7 +167,7 @@ def play_and_record(
         terminated = truncated = False
         while not (terminated or truncated) and len(rewards) < limit:
             actions.append(policy(observations[-1]))
-            observation, reward, terminated, truncated = checked_step(env, actions[-1])
+            observation, reward, terminated, truncated, _ = checked_step(env, actions[-1])
             observations.append(deepcopy(observation))  # an environment may reuse its arrays
             rewards.append(reward)
         episodes.append(

@@ -62,7 +62,7 @@ class EnsembleConfig:
     """Gradient steps, whatever the size of the data."""
     model_batch_size: Count = 256
     """Transitions per step and model."""
-    model_learning_rate: Positive = 5e-3
+    model_learning_rate: Positive = 1e-2
     """Adam's rate, which falls to zero along a cosine."""
     held_out: Annotated[float, msgspec.Meta(gt=0, le=0.5)] = 0.1
     """The share of the data that measures the models' errors, up to 20,000 steps."""

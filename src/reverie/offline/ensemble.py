@@ -5,6 +5,7 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
@@ -14,8 +15,6 @@ from reverie.core.layers import Activations, Perceptron, Rng
 from reverie.offline.config import EnsembleConfig
 from reverie.offline.examples import Examples
 from reverie.offline.survey import Survey
-
-ENDING_WIDTH, ENDING_DEPTH = 32, 2
 
 
 class Prediction(NamedTuple):
@@ -39,27 +38,42 @@ class Errors(NamedTuple):
         """The paper's L2 loss, with integer entries added."""
         return self.squared.mean(-1) + self.classes
 
+    @property
+    def overall(self) -> Float[Array, "*models"]:
+        """For comparing a model with itself. Halving the error of any part counts alike, whatever its scale."""
+        parts = self.squared[..., 0], self.squared[..., 1:].sum(-1) + self.classes, self.ending
+        return jnp.log(jnp.stack(parts) + 1e-4).sum(0)
+
 
 class Model(eqx.Module):
+    """The reward and the ending have a network of their own, which also reads the predicted next observation.
+
+    They are often thresholds on that, and as outputs of the dynamics their jumps would cost it most of its precision.
+    """
+
     dynamics: Perceptron
-    ending: Perceptron | None
-    """Apart from the dynamics, whose precision its noisy gradient would spoil. None if nothing ever terminated."""
+    outcome: Perceptron
     layout: ObservationLayout = eqx.field(static=True)
+    terminates: bool = eqx.field(static=True)
 
     def __init__(self, survey: Survey, layout: ObservationLayout, config: EnsembleConfig, rng: Rng) -> None:
-        inputs, terminates = len(survey.inputs.mean), survey.worst_ending < jnp.inf
-        self.dynamics = Perceptron(inputs, config.model_width, config.model_depth, 1 + layout.vector_width, rng)
-        self.ending = Perceptron(inputs, ENDING_WIDTH, ENDING_DEPTH, 1, rng) if terminates else None
-        self.layout = layout
+        inputs, width = len(survey.inputs.mean), config.model_width
+        self.dynamics = Perceptron(inputs, width, config.model_depth, layout.vector_width, rng)
+        self.outcome = Perceptron(inputs + layout.real_width, -(-width // 2), 2, 2, rng)
+        self.layout, self.terminates = layout, bool(survey.worst_ending < jnp.inf)
 
-    def __call__(self, inputs: Activations) -> Prediction:
-        """`inputs` are standardised."""
-        reals, logits = jnp.split(self.dynamics(inputs), [1 + self.layout.real_width])
-        return Prediction(reals, logits, self.ending(inputs)[0] if self.ending else jnp.full(inputs.shape[1], -jnp.inf))
+    def __call__(self, inputs: Activations, survey: Survey) -> Prediction:
+        reals, standardised = self.layout.real_width, survey.inputs.standardised(inputs)
+        changes, logits = jnp.split(self.dynamics(standardised), [reals])
+        following = inputs[:reals] + survey.targets.of(np.s_[1:]).restored(jax.lax.stop_gradient(changes))
+        reward, ending = self.outcome(
+            jnp.concatenate([standardised, survey.inputs.of(np.s_[:reals]).standardised(following)])
+        )
+        return Prediction(jnp.vstack([reward, changes]), logits, jnp.where(self.terminates, ending, -jnp.inf))
 
     def errors(self, batch: Examples, survey: Survey) -> Errors:
         """A step with no next observation trains the reward and the ending alone."""
-        prediction, counts = self(survey.inputs.standardised(batch.inputs.T)), self.layout.counts
+        prediction, counts = self(batch.inputs.T, survey), self.layout.counts
         reals, one_hots = jnp.split(batch.targets.T, [len(prediction.reals)])
         weights = batch.has_next / jnp.maximum(1, batch.has_next.sum())
         squares = (prediction.reals - survey.targets.standardised(reals)) ** 2
@@ -69,7 +83,7 @@ class Model(eqx.Module):
             classes = -jnp.sum(Joint(categoricals(prediction.logits, counts)).log_prob(one_hots) * weights) / len(
                 counts
             )
-        if self.ending:
+        if self.terminates:
             ending = optax.sigmoid_binary_cross_entropy(prediction.ending, batch.terminated).mean()
         return Errors(squared, classes, ending)
 
@@ -87,5 +101,5 @@ class Ensemble(NamedTuple):
 
     def predict(self, observation: Activations, action: Activations) -> Prediction:
         """Every model's prediction, on a new first axis."""
-        inputs = self.survey.inputs.standardised(jnp.concatenate([observation, action]))
-        return jax.vmap(lambda model: model(inputs))(self.models)
+        inputs = jnp.concatenate([observation, action])
+        return jax.vmap(lambda model: model(inputs, self.survey))(self.models)

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -103,19 +102,6 @@ class Fitter:
 
         models, statistics = jax.lax.fori_loop(state.updates, until, update, (state.models, state.optimiser))
         errors = self._measure(models, held_out, survey)
-        return FitState(models, statistics, *kept_best((state.best, state.errors), (models, errors)), jnp.int32(until))
-
-
-def kept_best(old: tuple[Model, Errors], new: tuple[Model, Errors]) -> tuple[Model, Errors]:
-    """Each model's better dynamics, and its better ending. NaN is never better."""
-
-    def choose(better: Array, *trees: Any) -> Any:
-        return jax.tree.map(partial(jax.vmap(jnp.where), better), *trees)
-
-    models, errors = choose(new[1].dynamics < old[1].dynamics, new, old)
-    ending, error = choose(
-        new[1].ending < old[1].ending, (new[0].ending, new[1].ending), (old[0].ending, old[1].ending)
-    )
-    return eqx.tree_at(lambda model: model.ending, models, ending, is_leaf=lambda x: x is None), errors._replace(
-        ending=error
-    )
+        choose = partial(jax.vmap(jnp.where), errors.overall < state.errors.overall)  # NaN is never better
+        best, errors = jax.tree.map(choose, (models, errors), (state.best, state.errors))
+        return FitState(models, statistics, best, errors, jnp.int32(until))

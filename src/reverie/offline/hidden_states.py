@@ -59,7 +59,7 @@ def study(sources: tuple[str, ...], states: np.ndarray, alive: np.ndarray, seed:
 
     rollouts = states.shape[1]
     trains = (np.arange(rollouts) < rollouts - max(1, rollouts // 3))[:, None]
-    inputs = (states - states[alive & trains].mean(0)) / (states[alive & trains].std(0) + 1e-6)
+    inputs = ((states - states[alive & trains].mean(0)) / (states[alive & trains].std(0) + 1e-6)).astype(np.float32)
     labels = np.broadcast_to(np.arange(len(sources))[:, None, None], alive.shape)
     classifier = fit_classifier(inputs[alive & trains], labels[alive & trains], len(sources), seed)
     confusion = np.zeros((len(sources), len(sources)))

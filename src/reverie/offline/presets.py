@@ -35,7 +35,7 @@ INCIDENTAL = ("seed", "method", "transitions", "horizon", "log_every", "eval_eve
 
 LARGE = 10
 """A task is large if its observation and action have more entries than this between them."""
-LAPTOP_LARGE: Options = {"model_width": 128, "model_updates": 10_000, "model_learning_rate": 3e-3, "steps": 5_000_000}
+LAPTOP_LARGE: Options = {"model_width": 128, "model_updates": 10_000, "model_learning_rate": 5e-3, "steps": 3_000_000}
 
 
 def paper_ppo(task: str) -> Options:

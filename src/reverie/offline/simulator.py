@@ -70,7 +70,6 @@ class ModelSimulator(eqx.Module):
             reward = rules.apply(rules.reward_fn, episodes.observation, action, observation).astype(float)
         if rules.termination_fn:
             terminated = rules.apply(rules.termination_fn, episodes.observation, action, observation).astype(bool)
-        strayed &= ~terminated
         if self.config.out_of_range == "end":
             reward, terminated = jnp.where(strayed, self._worst_return(), reward), terminated | strayed
 
@@ -132,5 +131,5 @@ class ModelSimulator(eqx.Module):
         """The lowest discounted return that the logged rewards allow, so that leaving the data is never a prize."""
         survey, discount = self.ensemble.survey, self.discount
         steps = (1 - discount**self.horizon) / (1 - discount) if discount < 1 else self.horizon
-        can_end = self.ensemble.models.ending or self.rules.termination_fn
+        can_end = self.ensemble.models.terminates or self.rules.termination_fn
         return jnp.minimum(survey.worst_step * steps, jnp.minimum(survey.worst_ending, 0) if can_end else jnp.inf)

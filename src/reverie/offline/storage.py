@@ -51,7 +51,7 @@ def load_ensemble(folder: RunFolder, layout: ObservationLayout, config: Ensemble
     with open_arrays(folder.models, "ensemble") as (_, stored):
         group: Any = stored.group("ensemble")
         parts, errors = group.group("survey"), Errors(**group.group("errors"))
-        moments = {name: Moments(**parts.group(name)) for name in ("inputs", "targets")}
+        moments: Any = {name: Moments(**parts.group(name)) for name in ("inputs", "targets")}
         survey = Survey(**moments, **{name: parts[name] for name in Survey._fields if name not in moments})
         blank = stacked([Model(survey, layout, config, rng=None)] * len(errors.ending))
         return Ensemble(filled(blank, group.group("models")), errors, survey)

@@ -39,8 +39,7 @@ def initial_controller(ensemble: Ensemble, rules: Rules, config: OfflineConfig) 
     layout, survey = rules.observations.layout, ensemble.survey
     rng = np.random.default_rng([config.run.seed, POLICY_STREAM])
     controller = RecurrentController(layout, rules.actions.layout, config.ppo, rng)
-    mean, variance, count = survey.inputs
-    moments = type(survey.inputs)(mean[: layout.vector_width], variance[: layout.vector_width], count)
+    moments = survey.inputs.of(np.s_[: layout.vector_width])
     return eqx.tree_at(lambda old: (old.moments, old.offered), controller, (moments, survey.offered))
 
 

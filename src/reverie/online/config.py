@@ -8,17 +8,22 @@ import msgspec
 from reverie.core.options import Count, Fraction, Natural, Positive, Seed, Weight
 from reverie.envs.config import EnvConfig
 from reverie.errors import ReverieError
-from reverie.online.dreamer.config import Bins, DreamerConfig, require_odd
 
 Reach: TypeAlias = Literal["head", "transition"]
+Bins = Annotated[int, msgspec.Meta(ge=3)]
+
+
+def require_odd(name: str, bins: int) -> None:
+    if bins % 2 == 0:
+        raise ReverieError(f"The option {name} must be odd, so that one bin lies at zero. Use {bins + 1}.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig:
     """Run"""
 
-    agent: Literal["dreamer"] = "dreamer"
-    """The kind of world model."""
+    agent: Literal["dreamer", "storm", "custom"] = "dreamer"
+    """DreamerV3 or STORM. Also your own world model: its class, or module:name."""
     preset: Literal["atari100k", "atari", "dmc-proprio", "dmc-vision"] | None = None
     """A benchmark's published settings. Without one, the settings suit the task's spaces and a laptop CPU."""
     size: Literal["1m", "12m", "25m", "50m", "100m", "200m", "400m"] | None = None
@@ -60,15 +65,13 @@ class OptimismConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearnerConfig:
+class LearningConfig:
     """Learning"""
 
     batch_size: Count = 16
     """Sequences per update."""
     sequence_length: Annotated[int, msgspec.Meta(ge=2)] = 64
     """Trained steps per sequence."""
-    imagination_starts: Annotated[int, msgspec.Meta(ge=2)] | None = None
-    """Imagine, and take the replay value loss, from only this many final steps of a sequence. Presets use all."""
     imagination_horizon: Count = 15
     """Actions per imagined rollout."""
     discount: Fraction = 1 - 1 / 333
@@ -77,8 +80,6 @@ class LearnerConfig:
     """λ of the returns."""
     actor_entropy: Weight = 3e-4
     """The weight of the policy's entropy."""
-    replay_value_weight: Weight = 0.3
-    """The weight of the critic's loss on replayed steps."""
     slow_critic_rate: Fraction = 0.02
     """How far the slow critic moves towards the critic per update."""
     actor_critic_width: Count = 1024
@@ -88,33 +89,51 @@ class LearnerConfig:
     value_bins: Bins = 255
     """Bins of the critic."""
     learning_rate: Positive = 4e-5
-    """The rate of the one optimiser."""
+    """The optimiser's rate."""
     learning_rate_decay: Fraction = 0.0
     """The share of the rate that is taken away, linearly, by the end of the budget."""
-    warmup_updates: Natural = 1000
-    """Updates over which the rate rises from zero."""
-    gradient_clip: Positive = 0.3
-    """The largest ratio of a tensor's gradient norm to its own norm."""
     precision: Literal["float32", "bfloat16"] | None = None
     """What layers compute in. By default float32 on a CPU and otherwise bfloat16. Weights are always float32."""
 
-    def __post_init__(self) -> None:
-        require_odd("value_bins", self.value_bins)
-
     @property
     def batch_steps(self) -> int:
-        """The steps replayed per update. Training begins when replay holds as many sequences."""
+        """The steps replayed per update."""
         return self.batch_size * self.sequence_length
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig:
+class LearnerConfig(LearningConfig):
+    """DreamerV3's learning"""
+
+    imagination_starts: Annotated[int, msgspec.Meta(ge=2)] | None = None
+    """Imagine, and take the replay value loss, from only this many final steps of a sequence. Presets use all."""
+    replay_value_weight: Weight = 0.3
+    """The weight of the critic's loss on replayed steps."""
+    warmup_updates: Natural = 1000
+    """Updates over which the rate rises from zero."""
+    gradient_clip: Positive = 0.3
+    """The largest ratio of a tensor's gradient norm to its own norm."""
+
+    def __post_init__(self) -> None:
+        require_odd("value_bins", self.value_bins)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnlineConfig:
+    """Each agent adds the section of its world model, and narrows that of its learner."""
+
     run: RunConfig
     optimism: OptimismConfig
     env: EnvConfig
-    model: DreamerConfig
-    learner: LearnerConfig
+    learner: LearningConfig
 
     def __post_init__(self) -> None:
         if self.run.replay_capacity < (least := self.learner.batch_steps):
             raise ReverieError(f"replay_capacity is too small for training to begin. Use at least {least}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomTrainConfig(OnlineConfig):
+    """A user's own world model, which has no options here, under DreamerV3's learner."""
+
+    learner: LearnerConfig

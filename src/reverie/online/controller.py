@@ -34,3 +34,6 @@ class LatentController(eqx.Module):
         latent = self.model.observe(state.latent, state.action, observations, is_first, model_key)
         policy = self.actor(self.model.features(latent))
         return PolicyState(latent, policy.mode() if greedy else policy.sample(actor_key))
+
+    def memory(self, latent: Any) -> dict[str, Array]:
+        return self.model.memory(latent)

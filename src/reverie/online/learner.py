@@ -1,13 +1,13 @@
-"""One update: fit the world model on replay, imagine, and train the actor, the critic and optimism on that."""
+"""DreamerV3's update, for any `WorldModel`: fit it on replay, imagine, and train the actor-critic and optimism."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from reverie.core.distributions import TwoHot
 from reverie.core.layers import Head, constant, first_products, with_value
@@ -15,13 +15,12 @@ from reverie.core.optimisers import laprop
 from reverie.core.returns import ReturnRange, lambda_returns
 from reverie.core.trees import host_zeros
 from reverie.online.agent import Agent
+from reverie.online.algorithm import Metrics, ReplayPlan, Scalar
 from reverie.online.config import LearnerConfig, OptimismConfig
+from reverie.online.controller import LatentController
 from reverie.online.imagination import Rollout, imagine
 from reverie.online.optimism import optimistic_terms
-from reverie.online.replay import Sequences
-
-Scalar: TypeAlias = Float[Array, ""]
-Metrics: TypeAlias = dict[str, Scalar]
+from reverie.online.replay import Places, Replay, Sequences
 
 
 class TrainState(NamedTuple):
@@ -50,6 +49,10 @@ class Learner:
     optimism: OptimismConfig
 
     @property
+    def plan(self) -> ReplayPlan:
+        return ReplayPlan(self.config.sequence_length, self.config.batch_steps, online_queue=True, random_start=False)
+
+    @property
     def optimiser(self) -> optax.GradientTransformation:
         return laprop(self.config.learning_rate, self.config.warmup_updates, self.config.gradient_clip)
 
@@ -64,13 +67,15 @@ class Learner:
             agent, jax.tree.map(np.copy, agent.critic), ReturnRange(constant(0), constant(0)), statistics, workspace
         )
 
+    def controller(self, state: TrainState) -> LatentController:
+        return LatentController(state.agent.model, state.agent.actor)
+
+    def sample(self, replay: Replay, rng: np.random.Generator) -> tuple[Sequences, Places]:
+        return replay.sample(self.config.batch_size, rng)
+
     def update(
         self, state: TrainState, batch: Sequences, alpha: Scalar, progress: Scalar, key: PRNGKeyArray
     ) -> tuple[TrainState, dict[str, Array], Metrics]:
-        """The next state, the memory to write back to replay as [time, batch, ...], and metrics.
-
-        `progress` is the share of the run's budget that has been spent.
-        """
         gradients, report = self.gradients(state, batch, alpha, key)
         changes, statistics = self.optimiser.update(gradients, state.optimiser, state.agent)
         agent = optax.tree.add_scale(state.agent, 1 - self.config.learning_rate_decay * progress, changes)
@@ -113,7 +118,7 @@ class Learner:
 
         # Real rewards, bootstrapped from the imagined return of each step. The final step has no target.
         imagined_returns = rollout.target[0].reshape(steps.reward.shape)
-        discounts, lambdas = config.discount * ~steps.terminated, config.return_lambda * ~steps.is_last
+        discounts, lambdas = config.discount * ~steps.is_terminal, config.return_lambda * ~steps.is_last
         targets = lambda_returns(steps.reward[1:], discounts[1:], imagined_returns[1:], lambdas[1:]).ravel()
         features = agent.model.features(starts)
         (product,) = first_products([agent.critic.trunk], features)
@@ -138,8 +143,7 @@ class Learner:
         }
         if self.optimism.optimism != "none":
             transition = agent.model.transition(step.state, step.action, step.next_state, self.optimism.reach)
-            terms = optimistic_terms(advantage, *transition, alpha, self.optimism.eta)
-            losses["optimism/advantage_term"], losses["optimism/entropy_term"] = terms
+            losses |= optimistic_terms(advantage, *transition, alpha, self.optimism.eta)
 
         metrics = {name: jnp.mean(step.weight * loss) for name, loss in losses.items()}
         total = jnp.stack(list(metrics.values())).sum()

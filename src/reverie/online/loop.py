@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from reverie.envs.stream import EnvStream, Step
-from reverie.online.config import TrainConfig
-from reverie.online.controller import LatentController
+from reverie.online.config import OnlineConfig
 from reverie.online.optimism import Schedule
-from reverie.online.trainer import Trainer, controller_of
+from reverie.online.trainer import Trainer
+from reverie.policies.policy import Controller
 from reverie.runs.loop import Journal, require_finite
 from reverie.storage import Stored
 
@@ -16,14 +16,14 @@ from reverie.storage import Stored
 class Interaction:
     """The `Work` of an online run, from the stream's `first` step."""
 
-    def __init__(self, trainer: Trainer, stream: EnvStream, first: Step, config: TrainConfig, alpha: Schedule) -> None:
+    def __init__(self, trainer: Trainer, stream: EnvStream, first: Step, config: OnlineConfig, alpha: Schedule) -> None:
         self._trainer, self._stream, self._first, self._config, self._alpha = trainer, stream, first, config, alpha
         self._actions: np.ndarray | None = None
         self._compiled = False
 
     @property
-    def controller(self) -> LatentController:
-        return controller_of(self._trainer.state)
+    def controller(self) -> Controller:
+        return self._trainer.controller
 
     def advance(self, journal: Journal) -> None:
         actions = self._trainer.act(self._first) if self._actions is None else self._actions

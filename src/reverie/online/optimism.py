@@ -16,12 +16,15 @@ Schedule = Callable[[int], float]
 
 def optimistic_terms(
     advantages: Array, log_probs: Array, entropies: Array, alpha: Array | float, eta: float
-) -> tuple[Array, Array]:
+) -> dict[str, Array]:
     """The two terms of L = -α A ln p(s' | s, a) - η H[p(· | s, a)] (Eq. 9-10), for each imagined step.
 
     It is the actor's loss with the model in place of the policy, and is weighted and averaged as that loss is.
     """
-    return -alpha * stop_gradient(advantages) * log_probs, -eta * entropies
+    return {
+        "optimism/advantage_term": -alpha * stop_gradient(advantages) * log_probs,
+        "optimism/entropy_term": -eta * entropies,
+    }
 
 
 def alpha_schedule(config: OptimismConfig, budget: int, custom: Schedule | None = None) -> Schedule:

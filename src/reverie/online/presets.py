@@ -1,17 +1,26 @@
 """Where settings come from: a benchmark's preset or the task's spaces, then a size, then the user."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from reverie.core.options import from_options, to_options
+from reverie.core.options import checked_fields, checked_options, from_options, option_names, to_options
 from reverie.envs.config import SUITE_OPTIONS, EnvConfig
 from reverie.errors import ReverieError
-from reverie.online.config import TrainConfig
+from reverie.online.config import CustomTrainConfig, OnlineConfig, RunConfig
+from reverie.online.dreamer.config import DreamerTrainConfig
+from reverie.online.storm.config import StormTrainConfig
 
 if TYPE_CHECKING:
     from reverie.core.codecs import ActionLayout, ObservationLayout
 
 Options = dict[str, Any]
+
+CONFIGS: dict[str, type[OnlineConfig]] = {
+    "dreamer": DreamerTrainConfig,
+    "storm": StormTrainConfig,
+    "custom": CustomTrainConfig,
+}
 
 
 def published_size(width: int) -> Options:
@@ -73,6 +82,28 @@ LAPTOP_PIXELS: Options = {
     "actor_entropy": 2e-2,
 }
 
+STORM: Options = {"eta": 3e-4}
+STORM_ATARI: Options = {
+    **{"steps": 100_000, "envs": 1, "train_ratio": 1024, "replay_capacity": 100_000, "eval_episodes": 20},
+    **{"action_repeat": 4, "sticky_actions": 0.25, "noops": 0, "terminal_lives": True, "resize": "area"},
+}
+STORM_LAPTOP: Options = {
+    **{"steps": 50_000, "envs": 4, "train_ratio": 32, "reach": "head"},
+    **{"latents": 16, "classes": 8, "width": 64, "layers": 1, "heads": 4, "dropout": 0, "conv_channels": 4},
+    **{"reward_bins": 63, "value_bins": 63, "actor_critic_width": 64},
+    **{
+        "sequence_length": 16,
+        "history": 8,
+        "imagination_batch": 64,
+        "imagination_context": 3,
+        "imagination_horizon": 12,
+    },
+    **{"act_on": "posterior", "separate_episodes": True, "textbook_return": True, "soft_endings": True},
+    **{"learning_rate": 2e-3, "actor_critic_learning_rate": 1e-3, "learning_rate_decay": 0.9, "actor_entropy": 3e-3},
+}
+STORM_LAPTOP_CONTINUOUS: Options = {"actor_entropy": 3e-4}
+STORM_LAPTOP_PIXELS: Options = {"batch_size": 4, "train_ratio": 16, "actor_entropy": 2e-2}
+
 
 def laptop_options(
     size: str | None, observations: "ObservationLayout | None", actions: "ActionLayout | None"
@@ -91,19 +122,50 @@ def laptop_options(
     return options
 
 
+def storm_laptop_options(observations: "ObservationLayout | None", actions: "ActionLayout | None") -> Options:
+    options = dict(STORM_LAPTOP)
+    if actions and actions.reals:
+        options |= STORM_LAPTOP_CONTINUOUS
+    if observations and observations.image:
+        options |= STORM_LAPTOP_PIXELS
+    if observations and observations.vector_width:
+        options["vector_weight"] = max(1, 512 / observations.vector_width)
+    return options
+
+
+def config_class(agent: Any) -> type[OnlineConfig]:
+    return CONFIGS[checked_fields(fields(RunConfig), {"agent": agent})["agent"]]
+
+
+def checked_for(agent: Any, options: Mapping[str, Any]) -> Options:
+    """`options`, validated. One that only another agent has is refused as such."""
+    own = option_names(config_class(agent))
+    for other, config in CONFIGS.items():
+        for name in (options.keys() & option_names(config)) - own:
+            raise ReverieError(f"The option {name} is for the agent {other}, not {agent}. Leave it out.")
+    return checked_options(config_class(agent), options)
+
+
 def resolve(
     given: Mapping[str, Any],
     suite: str | None = None,
     observations: "ObservationLayout | None" = None,
     actions: "ActionLayout | None" = None,
-) -> TrainConfig:
+) -> Any:
     """The whole config for the checked options `given`. Its `env` section does not depend on the spaces."""
-    preset = given.get("preset")
-    base = PRESETS[preset] if preset else laptop_options(given.get("size"), observations, actions)
+    agent, preset = given.get("agent", RunConfig.agent), given.get("preset")
+    if agent == "storm":
+        if given.get("size") or preset not in (None, "atari100k"):
+            raise ReverieError("STORM has one published setting. Give --preset atari100k, or no preset or size.")
+        base = STORM | (STORM_ATARI if preset else storm_laptop_options(observations, actions))
+    else:
+        base = PRESETS[preset] if preset else laptop_options(given.get("size"), observations, actions)
+        size = given.get("size") or base.get("size")
+        base, given = base | (published_size(WIDTHS[size]) if size else {}), {**given, "size": size}
+    foreign = option_names(DreamerTrainConfig) - option_names(CONFIGS[agent])
     if preset and suite != preset_suite(preset):  # another environment takes the agent's settings alone
-        base = {name: value for name, value in base.items() if not hasattr(EnvConfig, name)}
-    size = given.get("size") or base.get("size")
-    return from_options(TrainConfig, {**base, **(published_size(WIDTHS[size]) if size else {}), **given, "size": size})
+        foreign |= {field.name for field in fields(EnvConfig)}
+    return from_options(CONFIGS[agent], {name: base[name] for name in base.keys() - foreign} | dict(given))
 
 
 def preset_suite(preset: str) -> str:
@@ -118,12 +180,12 @@ def require_applicable(given: Mapping[str, Any], suite: str | None) -> None:
                 raise ReverieError(f"The option {name} applies to {owner}/ environments only. Leave it out.")
 
 
-def departures(config: TrainConfig) -> dict[str, dict[str, Any]]:
+def departures(config: OnlineConfig) -> dict[str, dict[str, Any]]:
     """The options in which a run differs from its preset, with both values."""
     preset, size = config.run.preset, config.run.size
     if preset is None:
         return {}
-    published = to_options(resolve({"preset": preset}, preset_suite(preset)))
+    published = to_options(resolve({"preset": preset, "agent": config.run.agent}, preset_suite(preset)))
     if size:  # another size is one departure, not one for each width
         published |= published_size(WIDTHS[size])
     return {

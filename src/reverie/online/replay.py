@@ -41,11 +41,11 @@ class Places(NamedTuple):
 class Replay:
     """A ring of `rows` rows. An item is any `length` + 1 consecutive rows of a stream, the first being context.
 
-    Batches take fresh items first, from a queue that covers each stream without overlap, and then uniform ones.
+    Batches take fresh items first, if there is an `online_queue` (it covers each stream once), and then uniform ones.
     """
 
-    def __init__(self, example: Row, rows: int, length: int) -> None:
-        self._rows, self._length = rows, length
+    def __init__(self, example: Row, rows: int, length: int, online_queue: bool = True) -> None:
+        self._rows, self._length, self._online_queue = rows, length, online_queue
         self._streams = len(example.action)
         self._data = jax.tree.map(lambda x: np.zeros((rows, *x.shape), x.dtype), example)
         self._arrays = jax.tree.leaves(self._data)
@@ -66,25 +66,25 @@ class Replay:
         self._added += 1
         self._oldest = max(self._oldest, self._added - self._rows)
         start = self._added - self._length - 1
-        if start % (self._length + 1) == 1 and start > 0:
+        if self._online_queue and start % (self._length + 1) == 1 and start > 0:
             self._queue.extend((start, stream) for stream in range(self._streams))
         while self._queue and self._queue[0][0] < self._oldest:
             self._queue.popleft()
 
-    def sample(self, size: int, rng: np.random.Generator) -> tuple[Sequences, Places]:
-        places = Places(
-            rng.integers(self._oldest, self._added - self._length, size), rng.integers(self._streams, size=size)
-        )
+    def sample(self, size: int, rng: np.random.Generator, length: int | None = None) -> tuple[Sequences, Places]:
+        """`length` may ask for shorter sequences than items."""
+        length = length or self._length
+        places = Places(rng.integers(self._oldest, self._added - length, size), rng.integers(self._streams, size=size))
         for index in range(min(size, len(self._queue))):
             places.rows[index], places.streams[index] = self._queue.popleft()
-        slots = self._slots(places)
+        slots = self._slots(places, length)
         steps = jax.tree.map(lambda x: x[slots[1:], places.streams], self._data.step)
         memory = {name: x[slots[0], places.streams] for name, x in self._data.memory.items()}
         return Sequences(steps, self._data.action[slots[:-1], places.streams], memory), places
 
     def refresh(self, places: Places, memory: Mapping[str, Any]) -> None:
         """Overwrite the memory of the trained steps of the latest sample."""
-        slots = self._slots(places)[1:]
+        slots = self._slots(places, self._length)[1:]
         for name, values in memory.items():
             self._data.memory[name][slots, places.streams] = values
 
@@ -107,5 +107,5 @@ class Replay:
                 stored = stored_array(arrays, f"{name}/{part}", (len(rows), *array.shape[1:]))
                 array[rows[kept] % self._rows] = stored[kept]
 
-    def _slots(self, places: Places) -> np.ndarray:
-        return (places.rows + np.arange(self._length + 1)[:, None]) % self._rows
+    def _slots(self, places: Places, length: int) -> np.ndarray:
+        return (places.rows + np.arange(length + 1)[:, None]) % self._rows

@@ -3,22 +3,21 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
 import psutil
 from jaxtyping import Array, PRNGKeyArray
 
-from reverie.core.codecs import Observations
+from reverie.core.codecs import ActionLayout, Observations
 from reverie.core.compilation import compiled_in_place
-from reverie.core.trees import Packed, filled, host_zeros, named_arrays
+from reverie.core.trees import Packed, filled, named_arrays
 from reverie.envs.stream import Step
 from reverie.errors import ReverieError
-from reverie.online.agent import Agent
-from reverie.online.config import TrainConfig
-from reverie.online.controller import LatentController
-from reverie.online.learner import Learner, Metrics, TrainState
-from reverie.online.replay import Replay, Row, Sequences
+from reverie.online.algorithm import Algorithm, Metrics, RecordingController, ReplayPlan, random_actions
+from reverie.online.config import OnlineConfig, RunConfig
+from reverie.online.replay import Replay, Row
 from reverie.policies.policy import PolicyState
 from reverie.storage import Stored
 
@@ -30,13 +29,9 @@ def as_key(draw: Array) -> PRNGKeyArray:
     return jax.random.wrap_key_data(draw, impl="threefry2x32")
 
 
-def controller_of(state: TrainState) -> LatentController:
-    return LatentController(state.agent.model, state.agent.actor)
-
-
-def allocate_replay(example: Row, config: TrainConfig) -> Replay:
+def allocate_replay(example: Row, run: RunConfig, plan: ReplayPlan) -> Replay:
     """A replay for the whole budget, or a refusal if that would not fit in memory."""
-    run, length, streams = config.run, config.learner.sequence_length, len(example.action)
+    length, streams = plan.length, len(example.action)
     row_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(example))
     fitting = int(MEMORY_SHARE * psutil.virtual_memory().total) // row_bytes
     capacity = math.ceil(run.replay_capacity / streams) + length
@@ -47,7 +42,7 @@ def allocate_replay(example: Row, config: TrainConfig) -> Replay:
             f"memory. Set replay_capacity to at most {(fitting - length) * streams}."
         )
     # Resets take rows too, at most one per step. Rows that stay unused are never touched, so they take no memory.
-    return Replay(example, min(capacity, 2 * rows, fitting), length)
+    return Replay(example, min(capacity, 2 * rows, fitting), length, plan.online_queue)
 
 
 @dataclass
@@ -60,26 +55,31 @@ class Counters:
 
 
 class Trainer:
-    def __init__(self, agent: Agent, example: Step, config: TrainConfig) -> None:
-        self._config = config
-        self._learner = Learner(config.learner, config.optimism)
+    def __init__(
+        self, algorithm: Algorithm[Any], agent: Any, actions: ActionLayout, example: Step, config: OnlineConfig
+    ) -> None:
+        self._algorithm, self._actions, self._config = algorithm, actions, config
         self.counters = Counters()
 
-        streams = len(example.reward)
-        # Zeros will do, since every stream starts with is_first.
-        self._acting = host_zeros(lambda: LatentController(agent.model, agent.actor).initial_state(streams))
-        memory = jax.eval_shape(agent.model.memory, self._acting.latent)
-        self.replay = allocate_replay(Row(example, self._acting.action.T, memory), config)
+        state = algorithm.initial_state(agent)
+        controller = algorithm.controller(state)
+        self._acting = jax.jit(lambda: controller.initial_state(len(example.reward)))()
+        memory = jax.eval_shape(controller.memory, self._acting.latent)
+        self.replay = allocate_replay(Row(example, self._acting.action.T, memory), config.run, algorithm.plan)
 
-        self._state = jax.device_put(Packed.of(self._learner.initial_state(agent)))
-        self._select_controller = self._state.selector(controller_of)
+        self._state = jax.device_put(Packed.of(state))
+        self._select_controller = self._state.selector(algorithm.controller)
         self._act = jax.jit(self._traced_act)
         self._update = compiled_in_place(self._traced_update)
 
     @property
-    def state(self) -> TrainState:
+    def state(self) -> Any:
         """Its arrays are valid until the next update."""
         return self._state.unpack()
+
+    @property
+    def controller(self) -> RecordingController:
+        return self._algorithm.controller(self.state)
 
     @property
     def updates_due(self) -> int:
@@ -93,17 +93,18 @@ class Trainer:
         """Choose encoded actions, [batch, width], and store them with `step`."""
         controller, counters = self._select_controller(self._state), self.counters
         draw = self._draw(ACTING, counters.rows)
-        self._acting, memory = self._act(controller, self._acting, step.observation, step.is_first, draw)
+        at_random = not counters.prefill_rows
+        self._acting, memory = self._act(controller, self._acting, step.observation, step.is_first, draw, at_random)
         actions = np.asarray(self._acting.action).T
         self.replay.add(Row(step, actions, memory))
         counters.rows += len(actions)
-        if not counters.prefill_rows and len(self.replay) >= self._config.learner.batch_steps:
+        if not counters.prefill_rows and len(self.replay) >= self._algorithm.plan.prefill:
             counters.prefill_rows = counters.rows
         return actions
 
     def update(self, alpha: float, progress: float) -> dict[str, float]:
         rng = np.random.default_rng(self._draw(SAMPLING, self.counters.updates))
-        batch, places = self.replay.sample(self._config.learner.batch_size, rng)
+        batch, places = self._algorithm.sample(self.replay, rng)
         draw = self._draw(LEARNING, self.counters.updates)
         self._state, memory, metrics = self._update(self._state, batch, *np.array([alpha, progress], np.float32), draw)
         self.replay.refresh(places, memory)
@@ -132,18 +133,22 @@ class Trainer:
 
     def _traced_act(
         self,
-        packed: Packed[LatentController],
+        packed: Packed[RecordingController],
         state: PolicyState,
         observations: Observations,
         is_first: Array,
         draw: Array,
+        at_random: Array,
     ) -> tuple[PolicyState, dict[str, Array]]:
         controller = packed.unpack()
         state = controller.act(state, observations, is_first, as_key(draw))
-        return state, controller.model.memory(state.latent)
+        if self._algorithm.plan.random_start:
+            uniform = random_actions(self._actions, len(is_first), as_key(draw))
+            state = state._replace(action=jax.numpy.where(at_random, uniform, state.action))
+        return state, controller.memory(state.latent)
 
     def _traced_update(
-        self, packed: Packed[TrainState], batch: Sequences, alpha: Array, progress: Array, draw: Array
-    ) -> tuple[Packed[TrainState], dict[str, Array], Metrics]:
-        state, memory, metrics = self._learner.update(packed.unpack(), batch, alpha, progress, as_key(draw))
+        self, packed: Packed[Any], batch: Any, alpha: Array, progress: Array, draw: Array
+    ) -> tuple[Packed[Any], dict[str, Array], Metrics]:
+        state, memory, metrics = self._algorithm.update(packed.unpack(), batch, alpha, progress, as_key(draw))
         return replace(packed, leaves=jax.tree.leaves(state)), memory, metrics

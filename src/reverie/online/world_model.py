@@ -1,4 +1,4 @@
-"""All that the loop, imagination and optimism know about a world model."""
+"""All that DreamerV3's learner, with its imagination and optimism, knows about a world model."""
 
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar

@@ -54,7 +54,7 @@ def play_episodes(
             actions, state = policy.step_lists(state, observations, key, calls, greedy=greedy)
             calls += 1
             for index in list(running):
-                observations[index], reward, terminated, truncated = checked_step(envs[index], actions[index])
+                observations[index], reward, terminated, truncated, _ = checked_step(envs[index], actions[index])
                 returns[first + index] += reward
                 lengths[first + index] += 1
                 if terminated or truncated or lengths[first + index] >= limit:

@@ -36,7 +36,7 @@ class Controller(Protocol):
         key: PRNGKeyArray,
         greedy: bool = False,
     ) -> PolicyState:
-        """The state that holds the action for `observations`. Where `is_first`, the past is forgotten."""
+        """The state that holds the action for `observations`."""
 
 
 @partial(jax.jit, static_argnames="greedy")
@@ -49,7 +49,10 @@ def _act(
     count: int,
     greedy: bool,
 ) -> PolicyState:
-    return controller.unpack().act(state, observations, is_first, jax.random.fold_in(key, count), greedy)
+    unpacked = controller.unpack()
+    # A controller may keep its past across the episodes of training. A policy never does.
+    state = jax.tree.map(partial(jax.numpy.where, is_first), unpacked.initial_state(len(is_first)), state)
+    return unpacked.act(state, observations, is_first, jax.random.fold_in(key, count), greedy)
 
 
 class Policy:

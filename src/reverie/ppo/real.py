@@ -102,7 +102,7 @@ class HostEnvs:
 
     def _step(self, action: np.ndarray) -> tuple[Outcome, np.ndarray]:
         rows = [checked_step(*pair) for pair in zip(self.envs, self.actions.decode(action.T), strict=False)]
-        seen, rewards, *flags = zip(*rows, strict=True)
+        seen, rewards, *flags, _ = zip(*rows, strict=True)
         terminated, truncated = np.array(flags)
         outcome = Outcome(self._vectors(seen), np.array(rewards, np.float32), terminated, truncated & ~terminated)  # type: ignore[arg-type]
         following = np.array(outcome.observation)

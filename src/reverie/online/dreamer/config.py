@@ -7,18 +7,12 @@ import msgspec
 
 from reverie.core.options import Count, Weight
 from reverie.errors import ReverieError
-
-Bins = Annotated[int, msgspec.Meta(ge=3)]
-
-
-def require_odd(name: str, bins: int) -> None:
-    if bins % 2 == 0:
-        raise ReverieError(f"The option {name} must be odd, so that one bin lies at zero. Use {bins + 1}.")
+from reverie.online.config import Bins, LearnerConfig, OnlineConfig, require_odd
 
 
 @dataclass(frozen=True, kw_only=True)
 class DreamerConfig:
-    """World model"""
+    """DreamerV3's world model"""
 
     recurrent_size: Count = 8192
     """Units in the recurrent state h."""
@@ -55,3 +49,9 @@ class DreamerConfig:
             raise ReverieError(
                 f"recurrent_size ({self.recurrent_size}) is not a multiple of blocks ({self.blocks}). Change either."
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DreamerTrainConfig(OnlineConfig):
+    model: DreamerConfig
+    learner: LearnerConfig

@@ -8,12 +8,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from reverie.core.codecs import IMAGE_STRIDE, ObservationLayout, Observations, one_hots
+from reverie.core.codecs import IMAGE_STRIDE, Observations
 from reverie.core.convolutions import Conv, Images
-from reverie.core.distributions import Joint, PerExample, categoricals, symlog
+from reverie.core.distributions import PerExample
 from reverie.core.layers import (
-    MLP,
-    Activations,
     Dense,
     Linear,
     NormAct,
@@ -23,44 +21,11 @@ from reverie.core.layers import (
     constant,
     initial_kernel,
     sigmoid,
-    split_rows,
 )
 from reverie.errors import ReverieError
 from reverie.online.dreamer.config import DreamerConfig
 from reverie.online.dreamer.encoder import CHANNEL_MULTIPLES
 from reverie.online.dreamer.rssm import Latent
-
-
-class VectorDecoder(eqx.Module):
-    trunk: MLP
-    reals: tuple[Linear, ...]
-    classes: tuple[Linear, ...]
-    layout: ObservationLayout = eqx.field(static=True)
-
-    def __init__(self, layout: ObservationLayout, features: int, config: DreamerConfig, rng: Rng) -> None:
-        self.layout = layout
-        self.trunk = MLP(features, config.width, config.depth, rng)
-        self.reals = tuple(Linear(config.width, size, rng) for _, size in layout.reals)
-        self.classes = tuple(Linear(config.width, sum(counts), rng) for _, counts in layout.classes)
-
-    def __call__(self, features: Activations) -> dict[str, Activations]:
-        """Each real entry in symlog space, and each integer entry as logits."""
-        x = self.trunk(features)
-        outputs = zip((*self.layout.reals, *self.layout.classes), (*self.reals, *self.classes), strict=True)
-        return {name: layer(x).astype(jnp.float32) for (name, _), layer in outputs}
-
-    def losses(self, features: Activations, observations: Observations) -> dict[str, PerExample]:
-        layout, outputs, losses = self.layout, self(features), {}
-        if layout.reals:
-            targets = split_rows(symlog(observations["reals"]).T, [size for _, size in layout.reals])
-            for (name, _), target in zip(layout.reals, targets, strict=True):
-                losses[name] = jnp.sum((outputs[name] - target) ** 2, 0)
-        if layout.classes:
-            widths = [sum(counts) for _, counts in layout.classes]
-            targets = split_rows(one_hots(observations["classes"], layout.counts).T, widths)
-            for (name, counts), target in zip(layout.classes, targets, strict=True):
-                losses[name] = -Joint(categoricals(outputs[name], counts)).log_prob(target)
-        return losses
 
 
 class ImageDecoder(eqx.Module):

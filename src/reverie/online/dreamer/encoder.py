@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, UInt8
 
-from reverie.core.codecs import IMAGE_STRIDE, ObservationLayout, Observations, one_hots
+from reverie.core.codecs import IMAGE_STRIDE, ObservationLayout, Observations
 from reverie.core.convolutions import Conv
-from reverie.core.distributions import symlog
 from reverie.core.layers import MLP, Activations, NormAct, Rng
 from reverie.online.dreamer.config import DreamerConfig
+from reverie.online.vectors import vector_inputs
 
 CHANNEL_MULTIPLES = (2, 3, 4, 4)
 
@@ -49,9 +49,7 @@ class Encoder(eqx.Module):
     def __call__(self, observations: Observations, dtype: DTypeLike) -> Activations:
         parts = []
         if self.vector:
-            inputs = [symlog(observations["reals"]).T] if self.layout.reals else []
-            inputs += [one_hots(observations["classes"], self.layout.counts).T] if self.layout.classes else []
-            parts.append(self.vector(jnp.concatenate(inputs).astype(dtype)))
+            parts.append(self.vector(vector_inputs(observations, self.layout).astype(dtype)))
         if self.image:
             parts.append(self.image(observations["image"], dtype))
         return jnp.concatenate(parts)

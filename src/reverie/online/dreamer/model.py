@@ -12,10 +12,11 @@ from reverie.core.distributions import Categorical, PerExample, TwoHot, one_hot
 from reverie.core.layers import Activations, Head, Rng, first_products, sigmoid
 from reverie.online.config import Reach
 from reverie.online.dreamer.config import DreamerConfig
-from reverie.online.dreamer.decoder import ImageDecoder, VectorDecoder
+from reverie.online.dreamer.decoder import ImageDecoder
 from reverie.online.dreamer.encoder import Encoder
 from reverie.online.dreamer.rssm import RSSM, Latent
 from reverie.online.replay import Sequences
+from reverie.online.vectors import VectorDecoder
 from reverie.online.world_model import Fit, Outcome, Task
 
 
@@ -44,7 +45,9 @@ class Dreamer(eqx.Module):
         layout, features = task.observations, config.recurrent_size + config.latents * config.classes
         self.encoder = Encoder(layout, config, rng)
         self.rssm = RSSM(self.encoder.width, task.actions.width, config, rng)
-        self.vector_decoder = VectorDecoder(layout, features, config, rng) if layout.vector_width else None
+        self.vector_decoder = (
+            VectorDecoder(layout, features, config.width, config.depth, rng) if layout.vector_width else None
+        )
         self.image_decoder = ImageDecoder(layout.image, config, rng, example.get("image")) if layout.image else None
         self.reward = Head(features, config.width, 1, config.reward_bins, rng, scale=0.0)
         self.continuation = Head(features, config.width, 1, 1, rng)
@@ -79,7 +82,7 @@ class Dreamer(eqx.Module):
         posterior, prior = self.rssm.distribution(logits), self.rssm.distribution(self.rssm.prior(states.h))
         dynamics, representation = kl_losses(posterior, prior, config.free_nats)
         reward, continue_logit = self._predict(features)
-        continues = self.task.discount * (1 - steps.terminated)
+        continues = self.task.discount * (1 - steps.is_terminal)
         weighted = {
             "dynamics": (config.dynamics_weight, dynamics),
             "representation": (config.representation_weight, representation),

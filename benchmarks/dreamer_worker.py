@@ -1,4 +1,4 @@
-"""Times updates of the authors' DreamerV3 for `update.py`. Runs in the peer's own interpreter.
+"""Times updates of the authors' DreamerV3 for `dreamer.py`. Runs in the peer's own interpreter.
 
 Each line on standard input is a number of updates to run, and is answered with the seconds that they took.
 """
@@ -51,7 +51,7 @@ with tempfile.TemporaryDirectory() as logdir:
     agent = Agent(observations, actions, elements.Config(**settings, logdir=logdir))
     batch = next(iter(agent.stream([random_batch(agent.spaces)] * 8)))
     carry = agent.init_train(config.batch_size)
-    print(jax.__version__, file=answers, flush=True)
+    print(f"JAX {jax.__version__}", file=answers, flush=True)
     for line in sys.stdin:
         start = time.perf_counter()
         for _ in range(int(line)):

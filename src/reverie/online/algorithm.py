@@ -1,0 +1,64 @@
+"""All that the loop knows about an agent: how it acts, what it replays and how it is updated."""
+
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.core.codecs import ActionLayout
+from reverie.core.distributions import Joint, categoricals
+from reverie.core.layers import Activations
+from reverie.online.replay import Places, Replay
+from reverie.policies.policy import Controller
+
+Scalar: TypeAlias = Float[Array, ""]
+Metrics: TypeAlias = dict[str, Scalar]
+State = TypeVar("State")
+
+
+class ReplayPlan(NamedTuple):
+    length: int
+    """The steps of the longest sequence that is sampled."""
+    prefill: int
+    """Training begins when replay holds this many sequences."""
+    online_queue: bool
+    """Whether fresh sequences are replayed before random ones."""
+    random_start: bool
+    """Whether actions are uniformly random until training begins."""
+
+
+class RecordingController(Controller, Protocol):
+    def memory(self, latent: Any) -> dict[str, Array]:
+        """What replay keeps of the recurrent state, batch first. May be empty."""
+
+
+class Algorithm(Protocol[State]):
+    """Its state is a named tuple of everything that training changes. The field `workspace` is never saved."""
+
+    @property
+    def plan(self) -> ReplayPlan: ...
+
+    def initial_state(self, agent: Any) -> State: ...
+
+    def controller(self, state: State) -> RecordingController: ...
+
+    def sample(self, replay: Replay, rng: np.random.Generator) -> tuple[Any, Places]:
+        """A batch, and the places that its memory is written back to."""
+
+    def update(
+        self, state: State, batch: Any, alpha: Scalar, progress: Scalar, key: PRNGKeyArray
+    ) -> tuple[State, dict[str, Array], Metrics]:
+        """The next state, the memory to write back as [time, batch, ...], and metrics.
+
+        `progress` is the share of the run's budget that has been spent.
+        """
+
+
+def random_actions(layout: ActionLayout, batch: int, key: PRNGKeyArray) -> Activations:
+    real_key, class_key = jax.random.split(key)
+    parts = [jax.random.uniform(real_key, (layout.reals, batch), minval=-1, maxval=1)]
+    if layout.classes:
+        parts.append(Joint(categoricals(jnp.zeros((sum(layout.classes), batch)), layout.classes)).sample(class_key))
+    return jnp.concatenate(parts)

@@ -1,0 +1,153 @@
+"""STORM's world model and its loss."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax.lax import stop_gradient
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from reverie.core.codecs import Observations
+from reverie.core.distributions import Categorical, PerExample, SymlogTwoHot
+from reverie.core.layers import MLP, Activations, Rng, with_value
+from reverie.online.replay import Sequences
+from reverie.online.storm import images
+from reverie.online.storm.config import StormConfig
+from reverie.online.storm.images import ImageDecoder, ImageEncoder, Statistics
+from reverie.online.storm.layers import Affine, Head
+from reverie.online.storm.transformer import Positions, Transformer, positions_since
+from reverie.online.vectors import VectorDecoder, vector_inputs
+from reverie.online.world_model import Task
+
+UNIFORM_MIX = 0.01
+
+
+class NormStatistics(NamedTuple):
+    """Those of the batch norms. Both lists are empty if there is no image."""
+
+    encoder: list[Statistics]
+    decoder: list[Statistics]
+
+
+class Window(NamedTuple):
+    """Replayed steps in STORM's alignment: row t holds o_t, a_t and what a_t led to. Columns are time-major."""
+
+    observations: Observations
+    actions: Activations
+    rewards: PerExample
+    terminal: Bool[Array, " time*batch"]
+    is_first: Bool[Array, "time+1 batch"]
+
+    @classmethod
+    def of(cls, batch: Sequences, observed: int) -> "Window":
+        """All of `batch` but its last step, with the observations of its first `observed` steps."""
+        steps = batch.steps
+        observations = jax.tree.map(lambda x: x[:observed].reshape(-1, *x.shape[2:]), steps.observation)
+        actions = batch.previous_actions[1:].reshape(steps.reward[1:].size, -1).T
+        return cls(observations, actions, steps.reward[1:].ravel(), steps.is_terminal[1:].ravel(), steps.is_first)
+
+
+class Storm(eqx.Module):
+    vector_encoder: MLP | None
+    image_encoder: ImageEncoder | None
+    posterior: Affine
+    vector_decoder: VectorDecoder | None
+    image_decoder: ImageDecoder | None
+    transformer: Transformer
+    prior: Affine
+    reward: Head
+    termination: Head
+    config: StormConfig = eqx.field(static=True)
+    task: Task = eqx.field(static=True)
+
+    def __init__(self, task: Task, config: StormConfig, positions: int, rng: Rng) -> None:
+        self.task, self.config = task, config
+        layout, width, depth, base = task.observations, config.width, config.depth, config.conv_channels
+        latent, embedding = config.latents * config.classes, 0
+        self.vector_encoder = self.vector_decoder = self.image_encoder = self.image_decoder = None
+        if layout.vector_width:
+            self.vector_encoder = MLP(layout.vector_width, width, depth, rng)
+            self.vector_decoder = VectorDecoder(layout, latent, width, depth, rng)
+            embedding += width
+        if layout.image:
+            self.image_encoder = ImageEncoder(layout.image, base, rng)
+            self.image_decoder = ImageDecoder(layout.image, latent, base, rng)
+            embedding += images.embedding_width(layout.image, base)
+        self.posterior, self.prior = Affine(embedding, latent, rng), Affine(width, latent, rng)
+        self.transformer = Transformer(latent + task.actions.width, positions, config, rng)
+        self.reward = Head(width, width, depth, config.reward_bins, rng)
+        self.termination = Head(width, width, depth, 1, rng)
+
+    def initial_statistics(self) -> NormStatistics:
+        parts = (self.image_encoder, self.image_decoder)
+        return NormStatistics(*(images.initial_statistics(part.norms) if part else [] for part in parts))
+
+    def distribution(self, logits: Activations) -> Categorical:
+        return Categorical(logits, self.config.classes, UNIFORM_MIX)
+
+    def sampled(self, logits: Activations, key: PRNGKeyArray) -> Activations:
+        """A latent, with the straight-through gradient."""
+        distribution = self.distribution(logits)
+        return with_value(distribution.probs.reshape(logits.shape), distribution.sample(key)).astype(
+            self.task.precision
+        )
+
+    def encode(
+        self, observations: Observations, running: NormStatistics | None
+    ) -> tuple[Activations, list[Statistics]]:
+        """The logits of q(z | o). Without `running` statistics, the batch's are used and returned."""
+        dtype, parts = self.task.precision, []
+        measured: list[Statistics] = []
+        if self.vector_encoder:
+            parts.append(self.vector_encoder(vector_inputs(observations, self.task.observations).astype(dtype)))
+        if self.image_encoder:
+            embedding, measured = self.image_encoder(observations["image"], dtype, running.encoder if running else None)
+            parts.append(embedding)
+        return self.posterior(jnp.concatenate(parts)), measured
+
+    def positions(self, is_first: Bool[Array, "time batch"]) -> Positions:
+        return positions_since(jnp.asarray(is_first) & self.config.separate_episodes)
+
+    def fit(
+        self, batch: Sequences, key: PRNGKeyArray
+    ) -> tuple[Float[Array, ""], tuple[NormStatistics, dict[str, Array]]]:
+        """The loss, the batch's statistics and metrics."""
+        config, (length, size) = self.config, batch.steps.reward[1:].shape
+        window, (latent_key, dropout_key) = Window.of(batch, length), jax.random.split(key)
+        logits, encoder_statistics = self.encode(window.observations, None)
+        z = self.sampled(logits, latent_key)
+        h, _ = self.transformer(z, window.actions, self.positions(window.is_first[:-1]), length, dropout_key)
+
+        # An episode's final observation is followed by a reset, which nothing should learn to predict.
+        followed = ~(window.is_first[1:].ravel() & config.separate_episodes)
+
+        def mean(losses: PerExample) -> Array:
+            weights = followed[: len(losses)]
+            return jnp.sum(weights * losses) / jnp.maximum(1, weights.sum())
+
+        posterior, prior = self.distribution(logits[:, size:]), self.distribution(self.prior(h[:, :-size]))
+        dynamics, representation = mean(stop_gradient(posterior).kl(prior)), mean(posterior.kl(stop_gradient(prior)))
+        weighted = {
+            "dynamics": (config.dynamics_weight, jnp.maximum(config.free_nats, dynamics)),
+            "representation": (config.representation_weight, jnp.maximum(config.free_nats, representation)),
+            "reward": (1.0, mean(SymlogTwoHot(self.reward(h)).loss(window.rewards))),
+            "termination": (1.0, mean(optax.sigmoid_binary_cross_entropy(self.termination(h)[0], window.terminal))),
+        }
+        decoder_statistics: list[Statistics] = []
+        if self.vector_decoder:
+            for name, loss in self.vector_decoder.losses(z, window.observations).items():
+                weighted[f"decoder/{name}"] = (config.vector_weight, loss.mean())
+        if self.image_decoder:
+            pixels, decoder_statistics = self.image_decoder(z)
+            weighted["pixels"] = (
+                1.0,
+                jnp.sum((pixels - images.as_maps(window.observations["image"])) ** 2) / z.shape[1],
+            )
+
+        metrics = {f"loss/{name}": loss for name, (_, loss) in weighted.items()}
+        metrics |= {"model/prior_kl": dynamics, "model/prior_entropy": prior.entropy().mean()}
+        metrics["model/below_free_nats"] = (dynamics < config.free_nats).astype(float)
+        metrics["loss/world_model"] = jnp.stack([weight * loss for weight, loss in weighted.values()]).sum()
+        return metrics["loss/world_model"], (NormStatistics(encoder_statistics, decoder_statistics), metrics)
