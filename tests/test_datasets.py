@@ -177,6 +177,22 @@ def test_one_done_flag(lengths, endings, terminal, horizon):
     assert reverie.inspect(arrays, endings=endings)["horizon"] == horizon
 
 
+def test_files_that_each_hold_an_episode():
+    episodes = [without(counting([n], [n == 5]), "truncations") for n in (20, 20, 20, 5)]
+    found = reverie.inspect(episodes)
+    assert (found["episodes"], found["horizon"], found["endings"]["terminated"]) == (4, 20, 1)
+
+
+def test_inverted_flags_and_columns_beside_vectors():
+    arrays = without(TRUTH, "terminations", "truncations") | {
+        "masks": ~TRUTH["terminations"],
+        "dones_float": LAST * 1.0,
+    }
+    assert_reads_as(load_dataset(arrays), TRUTH, final_observations=True)
+    assert load_dataset([load_dataset(arrays), arrays | {"actions": TRUTH["rewards"]}]).num_episodes == 6
+    assert not load_dataset(TRUTH | {"actions": np.linspace(-0.7, 0.7, 10)}).notes
+
+
 def test_an_unfinished_episode_gives_steps_but_no_return():
     data = load_dataset(TRUTH, rows=9)
     assert (data.num_steps, data.episode_lengths.tolist(), len(data.episodes.starts)) == (9, [3, 5], 3)
@@ -201,6 +217,7 @@ def test_several_sources_stay_apart(tmp_path):
         (np.arange(10.0)[:, None] % 3 - 1, {}, spaces.Discrete(3, start=-1)),
         (np.stack([np.arange(10) % 2, np.arange(10) % 4], 1), {}, spaces.MultiDiscrete([2, 4])),
         (np.arange(10) % 3, {"action_kind": "continuous"}, spaces.Box(0, 2)),
+        (np.eye(3)[np.arange(10) % 3], {}, spaces.Discrete(3)),
         (np.arange(10) * 50, {}, spaces.Box(0, 450)),
         (np.arange(10) / 4, {"action_bounds": (-1, 1)}, spaces.Box(-1, 1)),
         (np.arange(10) % 2, {"action_space": spaces.Discrete(5)}, spaces.Discrete(5)),

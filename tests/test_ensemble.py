@@ -35,10 +35,11 @@ def fit():
     """The corridor, with a constant entry and one that moves by noise of standard deviation 0.1."""
     arrays = corridor()
     rng, rows = np.random.default_rng(0), len(arrays["rewards"])
-    walk = rng.normal(size=rows)
-    for name, third in (("observations", walk), ("next_observations", walk + 0.1 * rng.normal(size=rows))):
+    last = arrays["terminations"] | arrays["truncations"]
+    moves = np.split(0.1 * rng.normal(size=rows), np.flatnonzero(last)[:-1] + 1)
+    walk = np.concatenate([part.cumsum() for part in moves])
+    for name, third in (("observations", walk - np.concatenate(moves)), ("next_observations", walk)):
         arrays[name] = np.c_[arrays[name], np.full(rows, 7.0), third]
-    arrays["episode"] = np.cumsum(np.roll(arrays["terminations"] | arrays["truncations"], 1))
     return fitted(arrays, action_bounds=(-1, 1))
 
 
@@ -88,7 +89,7 @@ def test_leaving_the_data_is_never_a_prize(fit):
     assert outcome.terminated.all() and outcome.info.out_of_range.all() and (outcome.reward <= 0).all()
     costly = simulator.ensemble._replace(survey=simulator.ensemble.survey._replace(worst_step=np.float32(-2)))
     _, outcome, _ = step_from(replace(simulator, ensemble=costly), outside, 0)
-    np.testing.assert_allclose(outcome.reward, -2 * (1 - 0.9**20) / 0.1, 1e-5)
+    np.testing.assert_allclose(outcome.reward, -2 / 0.1, 1e-5)
     _, outcome, _ = step_from(simulator_of(fit, out_of_range="clip", range_margin=0), outside, 0)
     assert outcome.observation[2].max() == fit[1].survey.edges[1, 2, 0]
 
@@ -101,6 +102,14 @@ def test_given_functions_replace_what_is_learned(fit):
     }
     _, outcome, following = step_from(simulator_of(fit, functions), [0.2, 7, 0], 3)
     assert np.allclose(outcome.reward, 10.2) & outcome.terminated.all() & (following[0] == -0.5).all()
+
+
+def test_a_given_termination_sees_past_a_wall(fit):
+    simulator = simulator_of(fit, {"termination_fn": lambda before, action, after: after[0] > 0.5})
+    survey = simulator.ensemble.survey
+    survey = survey._replace(edges=survey.edges.clip(max=0.49), walls=np.ones_like(survey.walls))
+    walled = replace(simulator, ensemble=simulator.ensemble._replace(survey=survey))
+    assert step_from(walled, [0.45, 7, 0], 0.9)[1].terminated.all()
 
 
 def test_failed_fits_are_dropped(fit):

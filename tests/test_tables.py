@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -104,3 +105,60 @@ def test_own_names_are_mapped(tmp_path):
 def test_faults_name_their_line(text, message, tmp_path):
     with pytest.raises(ReverieError, match=message):
         load_text(text, tmp_path)
+
+
+@pytest.mark.parametrize("with_next", [True, False])
+def test_the_reset_steps_of_a_vector_environment(with_next):
+    envs, rows = gym.make_vec("CartPole-v1", 2), []
+    observations, _ = envs.reset(seed=0)
+    envs.action_space.seed(0)
+    for _ in range(200):
+        actions = envs.action_space.sample()
+        following, *results, _ = envs.step(actions)
+        rows += zip(range(2), observations, actions, following, *results, strict=True)
+        observations = following
+    frame = pd.DataFrame(rows, columns=["env_id", "obs", "action", "next_obs", "reward", "terminated", "truncated"])
+    data = load_dataset(frame if with_next else frame.drop(columns="next_obs"))
+    steps = data.transitions()
+    assert np.abs(data.episodes.starts).max() < 0.05 and (steps.rewards == 1).all()
+    assert data.num_episodes == frame.terminated.sum() == steps.terminated.sum()
+    assert (np.abs(steps.next_observations[steps.terminated, 2]) > np.radians(12)).all()
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"time": NUMBERED.step + np.random.default_rng(0).uniform(0, 0.1, 10)},
+        {"timestamp": [f"2027-01-02T10:00:0{second}" for second in range(10)]},
+        {"time": [f"10:00:0{second}" for second in range(10)]},
+        {"time": np.arange(10) / 10, "total_reward": 1, "epoch": 2, "remarks": "fine"},
+    ],
+    ids=str,
+)
+def test_clocks_and_bookkeeping_change_nothing(columns):
+    frame = FRAME.rename(columns={"obs_0": "x", "obs_1": "y"})[["x", "y", *FRAME.columns[2:]]]
+    assert_reads_as(load_dataset(frame.assign(**columns)), TRUTH, final_observations=False)
+
+
+def test_no_transition_crosses_missing_rows():
+    steps = load_dataset(NUMBERED.drop(index=5)).transitions()
+    assert steps.has_next.tolist() == [True, True, False, True, False, True, False, True, False]
+
+
+def test_the_tail_of_each_stream_is_unfinished():
+    data = load_dataset(pd.concat([NUMBERED[:9].assign(env_id=stream) for stream in range(2)]))
+    assert data.episode_lengths.tolist() == [3, 5, 3, 5]
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (FRAME.assign(T=np.random.default_rng(0).normal(300, 5, 10)), "'T' is taken for the time"),
+        (FRAME.assign(step=np.arange(10) // 3), "stream=NAME"),
+        (FRAME.rename(columns={"action": "u"}).assign(a=1), "No actions are recognised"),
+        (FRAME.assign(episode=[None, *"aaabbbccc"]), "row 0: 'episode' is empty"),
+    ],
+)
+def test_ambiguous_tables_are_refused(frame, message):
+    with pytest.raises(ReverieError, match=message):
+        load_dataset(frame)

@@ -38,7 +38,7 @@ from reverie.ppo.network import RecurrentController
 from reverie.reports.curve import draw_curve
 from reverie.runs.folder import RunFolder, library_versions
 from reverie.runs.loop import Cadence, Loop
-from reverie.runs.progress import Display, aligned, preset_line
+from reverie.runs.progress import Display, aligned, column_list, preset_line
 from reverie.storage import Location
 
 Function = Callable[..., Any] | str | None
@@ -87,6 +87,7 @@ def train_offline(
         "mean_return": logs.mean_return,
         "behaviour": logs.behaviour,
         "horizon_reason": reason,
+        "columns": logs.columns,
         "notes": logs.notes,
         **described_spaces(logs),
     }
@@ -143,7 +144,7 @@ def imported(**functions: Function) -> dict[str, Any]:
 
 
 def rules_for(observation_space: Any, action_space: Any, functions: Mapping[str, Any]) -> Rules:
-    rules = Rules(ObservationCodec(observation_space), ActionCodec(action_space), **functions)
+    rules = Rules(ObservationCodec(observation_space, from_logs=True), ActionCodec(action_space), **functions)
     rules.require_traceable()
     return rules
 
@@ -236,6 +237,7 @@ class Launch:
         logged = "" if data["mean_return"] is None else f", mean return {data['mean_return']:.5g}"
         lines = {
             "data": f"{data['name']}: {data['steps']:,} steps, {data['episodes']:,} episodes{logged}",
+            "columns": column_list(data["columns"]),
             "notes": "\n".join(data["notes"]),
             "observations": self.rules.observations.layout,
             "actions": self.rules.actions.space,

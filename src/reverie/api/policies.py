@@ -46,7 +46,7 @@ def load_policy(run: Location, agent: ModelFactory | str | None = None) -> Polic
         actions = ActionCodec(action_space)
         blank: Controller
         if is_offline(header):
-            presented, observations = EnvConfig(), ObservationCodec(observation_space)
+            presented, observations = EnvConfig(), ObservationCodec(observation_space, from_logs=True)
             ppo = from_options(OfflineConfig, header["options"]).ppo
             blank = RecurrentController(observations.layout, actions.layout, ppo, rng=None)
         else:

@@ -46,7 +46,7 @@ def collect(out: str, **arguments: Any) -> Result:
 
 
 def inspect(**arguments: Any) -> Result:
-    from reverie.runs.progress import aligned
+    from reverie.runs.progress import aligned, column_list
 
     found = reverie.inspect(**arguments)
     lines = {"steps": f"{found['steps']:,}", "episodes": f"{found['episodes']:,}"}
@@ -61,7 +61,7 @@ def inspect(**arguments: Any) -> Result:
         "observations": found["observation_space"],
         "actions": found["action_space"],
         "horizon": "{horizon:,} steps ({horizon_reason})".format(**found),
-        "columns": " ".join(f"{role}={','.join(names)}" for role, names in found["columns"].items()),
+        "columns": column_list(found["columns"]),
         "notes": "\n".join(found["notes"]),
     }
     return found, aligned(lines)

@@ -135,8 +135,9 @@ def resized(image: np.ndarray, height: int, width: int) -> np.ndarray:
 class ObservationCodec:
     """Turns members of any nested, fixed-size space into `Observations`. Images become `image_size` squares."""
 
-    def __init__(self, space: spaces.Space, image_size: int = 64) -> None:
-        self.space = space
+    def __init__(self, space: spaces.Space, image_size: int = 64, from_logs: bool = False) -> None:
+        """A space `from_logs` may lack classes that occur. Their one-hot vectors are all zeros."""
+        self.space, self._from_logs = space, from_logs
         parts = list(leaves(space, "observation"))
         if not parts:
             raise ReverieError(f"The observation space {space} is empty. Give the agent something to observe.")
@@ -182,7 +183,7 @@ class ObservationCodec:
 
     def _class_columns(self, leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
         indices = self._gather(leaf, observations, np.int64).reshape(len(observations), -1) - leaf.start
-        if ((indices < 0) | (indices >= leaf.classes)).any():
+        if not self._from_logs and ((indices < 0) | (indices >= leaf.classes)).any():
             raise ReverieError(f"The observation '{leaf.name}' lies outside {leaf.space}. Correct it or the space.")
         return indices.astype(np.int32)
 

@@ -13,6 +13,7 @@ Role: TypeAlias = Literal[
     "terminated",
     "truncated",
     "done",
+    "continues",
     "first",
     "episode",
     "stream",
@@ -26,7 +27,8 @@ class DataConfig:
     """Data"""
 
     columns: dict[Role, str | list[str]] | None = None
-    """The columns or keys of roles whose names are not recognised, as in: observations=x,v actions=force."""
+    """The columns or keys of roles whose names are not recognised, as in: observations=x,v actions=force.
+    A role that is left empty is not looked for."""
     rows: Count | None = None
     """Use only this many steps, from the beginning."""
     action_bounds: tuple[Bound, Bound] | None = None

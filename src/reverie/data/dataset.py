@@ -35,7 +35,13 @@ def take(arrays: Any, index: Any) -> Any:
 
 
 def join(nests: Sequence[Any]) -> Any:
-    return nests[0] if len(nests) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays), *nests)
+    """The rows of all `nests`. A column counts as a vector of one entry."""
+
+    def rows(*arrays: np.ndarray) -> np.ndarray:
+        ragged = len({array.ndim for array in arrays}) > 1
+        return np.concatenate([array[:, None] if ragged and array.ndim == 1 else array for array in arrays])
+
+    return nests[0] if len(nests) == 1 else jax.tree.map(rows, *nests)
 
 
 def count_rows(arrays: Any) -> int:

@@ -23,7 +23,7 @@ from reverie.data.formats import minari, tables
 from reverie.data.formats.arrays import read_arrays
 from reverie.data.formats.native import read_native, write_native
 from reverie.data.inference import with_settled_endings, with_spaces
-from reverie.data.linking import link
+from reverie.data.linking import NO_ENDS, link
 from reverie.data.log import Log
 from reverie.errors import ReverieError
 from reverie.storage import HEADER, Location, replacing
@@ -50,6 +50,8 @@ def load(data: DataLike, config: DataConfig, observation_space: Any = None, acti
     if not parts:
         raise ReverieError("No data was given. Give a file, a folder, a DataFrame or a dictionary of arrays.")
     joined = with_settled_endings(concatenate(parts), config.endings)
+    if len(parts) > 1:
+        joined = replace(joined, notes=tuple(note for note in joined.notes if note != NO_ENDS))
     declared = {"observation_space": observation_space, "action_space": action_space}
     for name in declared:
         if declared[name] is None and all(getattr(part, name) == getattr(joined, name) for part in parts):

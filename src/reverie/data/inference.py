@@ -25,19 +25,16 @@ def time_limit(lengths: np.ndarray) -> int | None:
 
 def with_settled_endings(data: Dataset, meaning: str | None) -> Dataset:
     """Decide which of the endings that could be either are terminations, and which time limits."""
-    logged = data.episodes
-    if not (open_steps := np.flatnonzero(data.endings >= Ending.UNEXPLAINED)).size:
-        return data
-    endings, notes = data.endings.copy(), data.notes
-    is_done = endings[open_steps] == Ending.DONE
+    endings, notes, logged = data.endings.copy(), data.notes, data.episodes
+    open_steps, limit = np.flatnonzero(endings >= Ending.UNEXPLAINED), None
+    is_done, at_limit = endings[open_steps] == Ending.DONE, np.zeros(len(open_steps), bool)
     if data.is_connected:
-        lengths = logged.lengths[logged.endings >= Ending.UNEXPLAINED]
-        limit = time_limit(logged.lengths[logged.endings != Ending.UNFINISHED])
-        at_limit = lengths == limit
-        if meaning == "terminal" and at_limit.all():
-            at_limit[:] = False
-    else:
-        limit, at_limit = None, np.zeros(len(open_steps), bool)
+        stopped = logged.endings == Ending.UNFINISHED
+        limit = time_limit(logged.lengths[~stopped | (logged.lengths == logged.lengths.max())])
+        at_limit = logged.lengths[logged.endings >= Ending.UNEXPLAINED] == limit
+        at_limit &= not (meaning == "terminal" and at_limit.all())
+        if np.count_nonzero(full := stopped & (logged.lengths == limit)) > 1:  # files that each hold an episode
+            endings[np.cumsum(logged.lengths)[full] - 1] = Ending.TRUNCATED
     endings[open_steps[is_done | (meaning == "terminal")]] = Ending.TERMINATED
     endings[open_steps[at_limit | (meaning == "time-limit")]] = Ending.TRUNCATED
     if endings[-1] == Ending.UNEXPLAINED and np.sum(endings == Ending.UNEXPLAINED) == 1:
@@ -62,6 +59,11 @@ def inferred_horizon(data: Dataset) -> tuple[int, str]:
 
 def is_whole(values: np.ndarray) -> bool:
     return values.dtype.kind != "f" or all(np.array_equal(part, np.rint(part)) for part in (values[:1000], values))
+
+
+def is_one_hot(values: Any) -> bool:
+    is_matrix = isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1] > 1
+    return bool(is_matrix and (values.sum(1) == 1).all() and (values.max(1) == 1).all() and values.min() == 0)
 
 
 def classes_space(values: np.ndarray) -> spaces.Space:
@@ -151,12 +153,17 @@ def with_spaces(data: Dataset, config: DataConfig) -> Dataset:
     observed = data.observation_space
     observed = nested_space(data.pool, observation_leaf) if observed is None else observed
     played = data.action_space
+    if played is None and not (config.action_kind or config.action_bounds) and is_one_hot(data.actions):
+        played, note = spaces.Discrete(data.actions.shape[1]), "The actions are one-hot. A policy gives their index."
+        data = replace(data, actions=data.actions.argmax(1), notes=(*data.notes, note))
     if played is None or config.action_kind:
         played = nested_space(data.actions, lambda values: action_leaf(values, config))
     actions, notes, parts = conformed(data.actions, played, "action"), data.notes, {}
     for leaf, values in leaf_arrays(actions, played, "action"):
         box = parts[leaf.path] = leaf.space if leaf.classes else bounded_box(leaf, values, config.action_bounds)
-        if not leaf.classes and (outside := np.mean((values < box.low) | (values > box.high))):
+        if not leaf.classes and (
+            outside := np.mean((cast := values.astype(box.low.dtype, copy=False)).clip(box.low, box.high) != cast)
+        ):
             notes += (f"{outside:.1%} of the logged actions lie outside the bounds, and are clipped to them.",)
     if config.action_bounds and not any(isinstance(part, spaces.Box) for part in parts.values()):
         raise ReverieError(f"The actions are {played}, which takes no bounds. Leave out action_bounds.")

@@ -1,21 +1,22 @@
 """From one log's rows to transitions: where episodes end, and which observation follows each step."""
 
-from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from reverie.data.dataset import UNKNOWN, Dataset, Ending, count_rows, episodes_of, join, take
-from reverie.data.log import FLAGS, Log, finite_rows, flag, in_time_order, require_finite, with_checked_shapes
+from reverie.data.log import FLAGS, Log, finite_rows, flag, require_finite, with_checked_shapes, with_numeric_labels
+from reverie.data.ordering import gaps, in_time_order
 from reverie.errors import ReverieError
 
 BLOCK = 1 << 16
+NO_ENDS = "Nothing marks the end of an episode. If there were resets, see --columns and --episode-length."
 
 
 def link(log: Log, episode_length: int | None = None) -> Dataset:
     """The log's transitions, with none across a boundary. Spaces and the meaning of `Ending.DONE` are left open."""
-    log = in_time_order(with_checked_shapes(log))
+    log = in_time_order(with_numeric_labels(with_checked_shapes(log)))
     if count_rows(log.arrays["observations"]) == len(log) + 1:
         both = log.arrays["observations"]
         log = log.with_arrays(observations=take(both, np.s_[:-1]), next_observations=take(both, np.s_[1:]))
@@ -32,10 +33,11 @@ def link(log: Log, episode_length: int | None = None) -> Dataset:
         origins = placed_steps(log, endings) if origins is None else origins
         has_final = np.diff(origins, append=np.int32(count_rows(pool))) > 1
         goes_on = endings == Ending.NONE
-        goes_on[-1] = False
-        successors = np.where(goes_on | has_final, origins + 1, UNKNOWN)
-    if connected:
-        endings[-1] = endings[-1] or Ending.UNFINISHED
+        if (skipped := gaps(log, goes_on)).any():
+            notes.append(f"{log.name('time')} skips after {skipped.sum():,} rows. No transition crosses those gaps.")
+        successors = np.where((goes_on & ~skipped) | has_final, origins + 1, UNKNOWN)
+    if connected and not endings[:-1].any() and endings[-1] in (Ending.UNFINISHED, Ending.UNEXPLAINED):
+        notes.append(NO_ENDS)
     rewards = log.arrays.get("rewards", np.zeros(len(log), np.float32)).astype(np.float32, copy=False)
     whole = np.s_[: len(log) if connected else 0]
     return Dataset(
@@ -65,12 +67,41 @@ def boundaries(log: Log) -> np.ndarray:
     return last
 
 
+def reset_rows(log: Log) -> np.ndarray:
+    """Gymnasium's vector environments spend a step on each reset: no reward, no flag and an ignored action.
+
+    Such a row holds the final observation, so it lies near the row before it and far from the row after it.
+    """
+    arrays, ends, none = log.arrays, log.arrays.keys() & FLAGS[:3], np.empty(0, int)
+    if not ends or "rewards" not in arrays or count_rows(arrays["observations"]) != len(log):
+        return none
+    flagged = np.any([arrays[role] == 1 for role in ends], 0)
+    same_stream = np.diff(arrays["stream"]) == 0 if "stream" in arrays else True
+    rows = np.flatnonzero(flagged[:-1] & same_stream) + 1
+    tested = rows[rows < len(log) - 1][:1000]
+    if len(tested) < 2 or flagged[rows].any() or arrays["rewards"][rows].any():
+        return none
+    near = [
+        np.hstack([x[tested + shift].reshape(len(tested), -1) for x in jax.tree.leaves(arrays["observations"])])
+        for shift in (-1, 0, 1)
+    ]
+    before, after = np.median(np.abs(np.diff(np.divide(near, np.std(near, (0, 1)) + 1e-30), axis=0)).sum(2), 1)
+    return rows if after > before * (1 if arrays["rewards"][tested + 1].all() else 3) else none
+
+
 def without_final_rows(log: Log) -> tuple[Log, np.ndarray | None]:
     """Take out the rows with no action that close an episode, but for their observations.
 
     Also returns the rows that remain, if any was taken out. A flag on such a row belongs to the step before it.
     """
     blank = ~finite_rows(log.arrays["actions"])
+    if (resets := reset_rows(log)).size:
+        log = log.noting(
+            f"The {len(resets):,} rows after endings are read as a vector environment's resets, not steps."
+        )
+        if "next_observations" in log.arrays:
+            return log.only(np.delete(np.arange(len(log)), resets)), None
+        blank[resets] = True
     if not blank.any() or "next_observations" in log.arrays or count_rows(log.arrays["observations"]) != len(log):
         return log, None
     flags = {role: flag(log, role, excused=blank) for role in FLAGS if role in log.arrays}
@@ -85,21 +116,21 @@ def without_final_rows(log: Log) -> tuple[Log, np.ndarray | None]:
     for role in flags.keys() - {"first"}:
         flags[role][:-1] |= flags[role][1:] & final[1:]
     steps = np.flatnonzero(~final).astype(np.int32)
-    arrays = take({**log.arrays, **flags}, steps) | {"observations": log.arrays["observations"]}
-    return replace(log, arrays=arrays, lines=None if log.lines is None else log.lines[steps]), steps
+    return log.with_arrays(**flags).only(steps).with_arrays(observations=log.arrays["observations"]), steps
 
 
 def marked_endings(log: Log, episode_length: int | None) -> np.ndarray:
     terminated, truncated, done = (flag(log, role) for role in FLAGS[:3])
     present = log.arrays.keys() & FLAGS[:3]
     endings = np.zeros(len(log), np.int8)
-    if "stream" in log.arrays:
-        endings[:-1][np.diff(log.arrays["stream"]) != 0] = Ending.UNFINISHED
-    endings[boundaries(log)] = Ending.TRUNCATED if present else Ending.UNEXPLAINED
-    if not present:
-        endings[-1] = Ending.UNEXPLAINED
-    elif endings[-1]:  # ids end with the log, whether or not the episode did
-        endings[-1] = Ending.NONE if (terminated | truncated | done)[endings > 0][:-1].all() else endings[-1]
+    marked = boundaries(log)
+    endings[marked] = Ending.TRUNCATED if present else Ending.UNEXPLAINED
+    # Ids end with the log, or with a stream, whether or not the episode did.
+    tails = np.append(np.diff(log.arrays.get("stream", endings * 0)) != 0, True)
+    if present and (terminated | truncated | done)[marked & ~tails].all():
+        endings[tails] = Ending.UNFINISHED
+    else:
+        endings[tails & ~marked] = Ending.UNFINISHED if present else Ending.UNEXPLAINED
     if present in ({"terminated"}, {"done"}):
         endings[terminated | done] = Ending.DONE
     elif present == {"done", "truncated"}:
@@ -150,19 +181,20 @@ def follow_next_observations(log: Log, endings: np.ndarray, notes: list[str]) ->
     chained = np.append(same_rows(take(following, np.s_[:-1]), take(observations, np.s_[1:])), False)
     goes_on = endings[:-1] == Ending.NONE
     broken = np.append(goes_on & ~chained[:-1], False)
-    connected = bool(broken.sum() <= goes_on.sum() / 2 or "episode" in log.arrays)
+    connected = bool(broken.sum() <= goes_on.sum() / 2)
     known = finite_rows(following)
+    flagged = np.isin(endings[:-1], (Ending.TERMINATED, Ending.TRUNCATED, Ending.DONE, Ending.UNEXPLAINED))
     if not connected:
         notes.append("The rows are unconnected transitions, so episodes, returns and start states are unknown.")
-        endings[endings == Ending.UNEXPLAINED] = Ending.NONE
+        endings[np.isin(endings, (Ending.UNEXPLAINED, Ending.UNFINISHED))] = Ending.NONE
     elif broken.any() and log.arrays.keys() & {"episode", "first", "truncated"}:
         notes.append(f"Inside episodes, {broken.sum():,} next observations differ from the following row.")
     elif broken.any():
         notes.append(f"{broken.sum():,} next observations differ from the following row: read as time limits.")
         endings[broken] = Ending.TRUNCATED
-    if connected and (~goes_on).any() and chained[:-1][~goes_on].mean() > 0.9:
+    if connected and flagged.any() and chained[:-1][flagged].mean() > 0.9:
         notes.append("Where an episode ends, the next observation is the following episode's start. It is not used.")
-        known &= endings == Ending.NONE
+        known &= np.isin(endings, (Ending.NONE, Ending.UNFINISHED))
     chained &= endings == Ending.NONE
     apart = np.flatnonzero(known & ~chained)
     successors = np.where(chained, np.arange(1, len(log) + 1, dtype=np.int32), UNKNOWN)

@@ -1,4 +1,4 @@
-"""One source's arrays by role, checked and put in the order of time."""
+"""One source's arrays by role, and the checks on them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import jax
 import numpy as np
+import pandas as pd
 
 from reverie.data.config import Role
 from reverie.data.dataset import count_rows, take
@@ -42,6 +43,12 @@ class Log:
         place = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
         raise ReverieError(f"{self.source}, {place}: {problem}")
 
+    def only(self, rows: np.ndarray) -> "Log":
+        return replace(self, arrays=take(self.arrays, rows), lines=None if self.lines is None else self.lines[rows])
+
+    def noting(self, note: str) -> "Log":
+        return replace(self, notes=(*self.notes, note))
+
     def with_arrays(self, **arrays: Any) -> "Log":
         return replace(self, arrays={**self.arrays, **arrays})  # type: ignore[dict-item]
 
@@ -71,7 +78,11 @@ def with_checked_shapes(log: Log) -> Log:
         if not jax.tree.leaves(nest):
             raise ReverieError(f"{log.source}: {log.name(role)} holds no arrays. Give it a row for each step.")
         for array in jax.tree.leaves(nest):
-            if not array.ndim or (array.dtype.kind not in "biuf" and role not in ("episode", "stream", "time")):
+            if (
+                not array.ndim
+                or 0 in array.shape[1:]
+                or (array.dtype.kind not in "biuf" and role not in ("episode", "stream", "time"))
+            ):
                 raise ReverieError(
                     f"{log.source}: {log.name(role)} has shape {array.shape} and type {array.dtype}. "
                     "It must be numbers, with a row for each step."
@@ -103,31 +114,27 @@ def with_checked_shapes(log: Log) -> Log:
     return replace(log, arrays=arrays)
 
 
-def in_time_order(log: Log) -> Log:
-    """Sorted by stream, episode and time, where those columns show the rows to be shuffled or interleaved."""
-    arrays = log.arrays
-    groups = [arrays[role] for role in ("episode", "stream") if role in arrays]
-    if count_rows(arrays["observations"]) != len(log):
-        return log
-    if "time" in arrays:
-        order = np.lexsort([arrays["time"], *groups])
-        repeats = np.all([np.diff(key[order]) == 0 for key in (arrays["time"], *groups)], 0)
-        # A time that recurs counts from each episode's start, or is too coarse to sort by.
-        if not repeats.any():
-            return reordered(log, order)
-    if "stream" in arrays:
-        return reordered(log, np.argsort(arrays["stream"], kind="stable"))
-    if groups and np.count_nonzero(np.diff(groups[0])) > len(log) / 2:
-        return reordered(log, np.argsort(groups[0], kind="stable"))
-    return log
-
-
-def reordered(log: Log, order: np.ndarray) -> Log:
-    if (order[1:] > order[:-1]).all():
-        return log
-    keys = ", ".join(log.name(role) for role in ("stream", "episode", "time") if role in log.arrays)
-    lines = None if log.lines is None else log.lines[order]
-    return replace(log, arrays=take(log.arrays, order), lines=lines, notes=(*log.notes, f"Rows were sorted by {keys}."))
+def with_numeric_labels(log: Log) -> Log:
+    """Ids as numbers in the order of their first rows, times as numbers, and "not done" as a flag."""
+    arrays = dict(log.arrays)
+    for role in arrays.keys() & {"episode", "stream", "time"}:
+        if (empty := pd.isna(arrays[role])).any():
+            log.refuse(int(empty.argmax()), f"{log.name(role)} is empty. Fill it in, or remove the row.")
+        if role != "time":
+            arrays[role] = pd.factorize(arrays[role])[0].astype(np.int32)
+    if "time" in arrays and arrays["time"].dtype.kind not in "if":
+        times = pd.Series(arrays.pop("time"))
+        if times.dtype.kind not in "ubMm":
+            times = pd.to_datetime(times, errors="coerce", format="ISO8601", utc=True)
+        if times.notna().all():
+            arrays["time"] = times.astype("int64").to_numpy()
+        else:
+            log = log.noting(
+                f"{log.name('time')} is neither numbers nor ISO dates, so the rows are taken as they come."
+            )
+    if "continues" in arrays:
+        arrays.setdefault("terminated", ~flag(log, "continues"))
+    return replace(log, arrays=arrays)
 
 
 def flag(log: Log, role: Role, excused: Any = False) -> np.ndarray:

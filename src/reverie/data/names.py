@@ -9,21 +9,24 @@ from reverie.errors import ReverieError
 
 # Where several names of one role are present, the earliest here is taken.
 SCALARS: dict[Role, str] = {
-    "rewards": "rewards reward rews rew next_reward r",
-    "terminated": "terminated terminations termination terminateds terminals terminal is_terminal is_terminated",
-    "truncated": "truncated truncations truncation truncateds timeouts timeout is_truncated time_limit_truncated",
-    "done": "episode_terminals done dones is_done next_done is_last episode_end episode_done",
+    "rewards": "next_reward rewards reward rews rew r",
+    "terminated": "next_terminated terminated terminations termination terminateds terminals terminal is_terminal "
+    "is_terminated term",
+    "truncated": "next_truncated truncated truncations truncation truncateds timeouts timeout is_truncated "
+    "time_limit_truncated trunc",
+    "done": "next_done episode_terminals done dones dones_float is_done is_last episode_end episode_done",
+    "continues": "not_done not_dones masks nonterminal nonterminals",
     "first": "episode_starts episode_start is_first first",
     "episode": "episode episodes episode_id episode_ids episode_index episode_idx episode_number episode_num eps_id "
     "ep ep_id trajectory trajectory_id traj traj_id",
     "stream": "env_id env_index env_idx env worker_id stream",
-    "time": "step steps step_id step_index timestep time_step frame_index t time timestamp",
+    "time": "step steps step_id step_index timestep time_step frame_index time timestamp t",
 }
 EARLIER_OBSERVATIONS = ["old", "old_obs", "prev_obs", "prev_state"]
 OBSERVATIONS = ["observations", "observation", "obs", "states", "state", "o", "s"]
 ACTIONS = ["actions", "action", "acts", "act", "control", "a", "u"]
 BOOKKEEPING = re.compile(
-    r"(^|_)(unnamed|index|id|seed|infos?|returns?|value|prob|probs|logp|logits?|mask|success|timestamp|date)(_|$)|^$"
+    r"(^|_)(unnamed|index|id|seed|infos?|returns?|value|prob|probs|logp|logits?|mask|success|timestamp|date|reward|epoch|iteration)(_|$)|^$"
 )
 """Names that are taken for neither an observation nor an action."""
 
@@ -67,15 +70,17 @@ def recognise(
 
     for role, wanted in (declared or {}).items():
         spelled = {normalised(name): name for name in columns} | {name: name for name in columns}
-        wanted = [wanted] if isinstance(wanted, str) else wanted
+        wanted = [name for name in ([wanted] if isinstance(wanted, str) else wanted) if name]
         roles[role] = [spelled.get(name) or spelled.get(normalised(name), name) for name in wanted]
         free = {name: plain for name, plain in free.items() if name not in roles[role]}
     for role, known in SCALARS.items():
         assign(role, [name for spelling in known.split() for name, plain in free.items() if plain == spelling][:1])
 
     later = {name: unmarked for name, plain in free.items() if (unmarked := without_next(plain))}
-    free = {name: plain for name, plain in free.items() if name not in later}
-    assign("actions", entries(free, ACTIONS))
+    spare = {spelling for known in SCALARS.values() for spelling in known.split() if len(spelling) > 1}
+    free = {name: plain for name, plain in free.items() if name not in later and plain not in spare}
+    either = entries(free, ["a"]) and entries(free, ["u"])  # one of them is something else, such as an acceleration
+    assign("actions", entries(free, ACTIONS[:-2] if either else ACTIONS))
     if "observations" not in roles and (earlier := entries(free, EARLIER_OBSERVATIONS)):
         assign("observations", earlier)
         assign("next_observations", entries(free, OBSERVATIONS))
@@ -91,6 +96,12 @@ def recognise(
     paired = [by_plain[plain] for plain in plains if plain in by_plain]
     assign("next_observations", paired or entries(later, OBSERVATIONS))
     return {role: names for role, names in roles.items() if names}
+
+
+def unused_note(roles: Mapping[Role, Sequence[str]], columns: Sequence[str]) -> tuple[str, ...]:
+    used = {name for names in roles.values() for name in names}
+    unused = [name for name in columns if name not in used and not re.match(r"Unnamed: \d|version$", name)]
+    return (f"These are not used: {', '.join(unused)}. See --columns.",) if unused else ()
 
 
 def require_roles(roles: Mapping[Role, Sequence[str]], columns: Sequence[str], source: str) -> None:

@@ -23,7 +23,7 @@ TABLE = {
 }
 # Inferred. The table has no rollout length: these are from its first author's configs, or else PureJaxRL's.
 ROLLOUT_LENGTHS = {"acrobot": 128, "cartpole": 125, "hopper": 10, "mountaincar": 128, "pendulum": 20}
-PAPER_NETWORK = {"recurrent_size": 256, "width": 128}  # the width is inferred, from PureJaxRL
+PAPER_NETWORK = {"recurrent_size": 256, "width": 128, "advantage_floor": 1e-8}  # the last two are PureJaxRL's
 PAPER_METHOD: Options = {
     **{"noise": "shared", "out_of_range": "clip", "logged_starts": 0.0},
     # Inferred: JaxUED's sampler, and the usual size of a dynamics model.

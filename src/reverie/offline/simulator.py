@@ -65,11 +65,11 @@ class ModelSimulator(eqx.Module):
         model_key, start_key, level_key = jax.random.split(key, 3)
         episodes, rules, action = state.episodes, self.rules, jnp.clip(action, -1, 1)
         observation, reward, terminated = self._sampled(episodes.observation, action, state.levels, model_key)
-        observation, strayed = self._confined(observation)
         if rules.reward_fn:
             reward = rules.apply(rules.reward_fn, episodes.observation, action, observation).astype(float)
         if rules.termination_fn:
             terminated = rules.apply(rules.termination_fn, episodes.observation, action, observation).astype(bool)
+        observation, strayed = self._confined(observation)  # only now, or a rule's threshold could lie out of reach
         if self.config.out_of_range == "end":
             reward, terminated = jnp.where(strayed, self._worst_return(), reward), terminated | strayed
 
@@ -130,6 +130,6 @@ class ModelSimulator(eqx.Module):
     def _worst_return(self) -> Array:
         """The lowest discounted return that the logged rewards allow, so that leaving the data is never a prize."""
         survey, discount = self.ensemble.survey, self.discount
-        steps = (1 - discount**self.horizon) / (1 - discount) if discount < 1 else self.horizon
+        steps = 1 / (1 - discount) if discount < 1 else self.horizon  # the critic looks past the horizon
         can_end = self.ensemble.models.terminates or self.rules.termination_fn
         return jnp.minimum(survey.worst_step * steps, jnp.minimum(survey.worst_ending, 0) if can_end else jnp.inf)

@@ -43,6 +43,7 @@ def fit_in_folder(
         {"error": error if np.isfinite(error) else None, "kept": bool(keep)}
         for error, keep in zip(errors, kept, strict=True)
     ]
+    fits.sort(key=lambda fit: not fit["kept"])  # so that model i is the same here and in the metrics
     save_arrays(folder.models, "ensemble", {**header, "fits": fits}, ensemble=named_arrays(ensemble))
     folder.fitting.unlink(missing_ok=True)
 

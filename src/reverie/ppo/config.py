@@ -32,6 +32,8 @@ class PPOConfig:
     """The weight of the policy's entropy."""
     value_weight: Weight = 0.5
     """The weight of the value loss."""
+    advantage_floor: Positive = 0.1
+    """Advantages are divided by their spread, or by this if greater. Once a task is solved they are only noise."""
     max_gradient_norm: Positive = 0.5
     """The norm that the whole gradient is clipped to."""
     recurrent_size: Count = 64

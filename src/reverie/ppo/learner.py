@@ -123,7 +123,10 @@ class PPO:
         )
         value_loss = 0.5 * jnp.maximum((value - target) ** 2, (clipped_value - target) ** 2).mean()
         log_ratio = policy.log_prob(by_column(batch.action)) - batch.log_prob.ravel()
-        ratio, advantage = jnp.exp(log_ratio), (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        ratio, advantage = (
+            jnp.exp(log_ratio),
+            (advantage - advantage.mean()) / jnp.maximum(config.advantage_floor, advantage.std()),
+        )
         actor_loss = -jnp.minimum(
             ratio * advantage, jnp.clip(ratio, 1 - config.clip, 1 + config.clip) * advantage
         ).mean()

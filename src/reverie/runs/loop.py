@@ -203,7 +203,7 @@ class Loop:
         if result.unfinished:
             journal.display.say(
                 f"{result.unfinished} evaluation episodes were cut after {result.lengths.max():,} steps. "
-                "If episodes need not end, set time_limit."
+                "If episodes need not end, give the environment a time limit."
             )
 
     def _write_row(self) -> None:

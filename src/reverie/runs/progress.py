@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Self
 
@@ -19,6 +19,11 @@ def aligned(lines: Mapping[str, object]) -> str:
     """Labelled texts in one column, without those that are empty."""
     texts = {label: str(text).replace("\n", "\n" + " " * 14) for label, text in lines.items()}
     return "\n".join(f"{label:<14}{text}" for label, text in texts.items() if text)
+
+
+def column_list(columns: Mapping[str, Sequence[str]]) -> str:
+    """In the form that --columns takes."""
+    return " ".join(f"{role}={','.join(names)}" for role, names in columns.items())
 
 
 def preset_line(preset: str | None, departures: Mapping[str, Mapping[str, object]]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from reverie.data.config import DataConfig, Role
 from reverie.data.dataset import count_rows, join
 from reverie.data.log import Log
-from reverie.data.names import recognise, require_roles
+from reverie.data.names import recognise, require_roles, unused_note
 from reverie.errors import ReverieError
 
 
@@ -31,7 +31,7 @@ def read_arrays(stored: Mapping[str, Any], source: str, config: DataConfig) -> L
     """Only the keys that have a role are read, since another may hold pickled objects."""
     if "num_episodes" in stored and "terminated_0" in stored:
         return read_d3rlpy_episodes(stored, source)
-    keys = [key for key in stored if isinstance(key, str)]
+    keys = [key for key in stored if isinstance(key, str) and key not in ("discrete_action", "indices")]
     roles = recognise(keys, config.columns, rest_are_observations=False)
     require_roles(roles, keys, source)
 
@@ -51,12 +51,10 @@ def read_arrays(stored: Mapping[str, Any], source: str, config: DataConfig) -> L
         arrays[role] = parts[0] if len(parts) == 1 else np.hstack([part.reshape(len(part), -1) for part in parts])
     if "indices" in stored and "acts" in stored:
         arrays |= imitation_endings(arrays, read("indices"), source)
-    for label in arrays.keys() & {"episode", "stream"}:
-        arrays[label] = np.unique(arrays[label], return_inverse=True)[1]
     space = None
     if "discrete_action" in stored and not read("discrete_action"):
         space = Box(-np.inf, np.inf, arrays["actions"].shape[1:] or (1,), np.float32)
-    return Log(source, arrays, roles, action_space=space)
+    return Log(source, arrays, roles, action_space=space, notes=unused_note(roles, keys))
 
 
 def imitation_endings(arrays: Mapping[Role, Any], splits: np.ndarray, source: str) -> dict[Role, Any]:

@@ -17,7 +17,7 @@ from reverie.data.config import DataConfig, Role
 from reverie.data.dataset import join
 from reverie.data.formats.arrays import nest_of
 from reverie.data.log import FLAGS, VECTORS, Log
-from reverie.data.names import recognise, require_roles
+from reverie.data.names import recognise, require_roles, unused_note
 from reverie.errors import ReverieError
 
 CHUNK_ROWS = 100_000
@@ -75,6 +75,9 @@ def read_frames(frames: Iterable[pd.DataFrame], source: str, config: DataConfig,
         raise ReverieError(f"{source} holds no steps. Give a log with at least one.")
     names = list(head.columns)
     roles = recognise(names, config.columns, rest_are_observations=True)
+    if "observations" not in recognise(names, config.columns, rest_are_observations=False) and head.columns.is_unique:
+        remarks = [name for name in roles.get("observations", ()) if is_remark(head[name])]
+        roles = recognise([name for name in names if name not in remarks], config.columns, rest_are_observations=True)
     require_roles(roles, names, source)
     converter = Converter(source, "row" if first_line is None else "line")
     parts = [
@@ -82,12 +85,16 @@ def read_frames(frames: Iterable[pd.DataFrame], source: str, config: DataConfig,
         for chunk in chain([head], chunks)
     ]
     arrays: Any = {role: join([part.pop(role) for part in parts]) for role in list(parts[0])}
-    lines, notes = arrays.pop("lines"), ()
-    for label in arrays.keys() & {"episode", "stream"}:
-        arrays[label] = pd.factorize(arrays[label])[0].astype(np.int32)
-    if unused := [name for name in names if not any(name in used for used in roles.values()) and "Unnamed" not in name]:
-        notes = (f"These columns are not used: {', '.join(unused)}. See --columns.",)  # type: ignore[assignment]
-    return Log(source, arrays, roles, None if first_line is None else np.asarray(lines, np.int32), notes=notes)
+    lines = np.asarray(arrays.pop("lines"), np.int32)
+    return Log(source, arrays, roles, None if first_line is None else lines, notes=unused_note(roles, names))
+
+
+def is_remark(column: pd.Series) -> bool:
+    """Whether a column holds only words, or nothing."""
+    cells = column.dropna()[:1000]
+    return all(
+        isinstance(cell, str) and cell.strip().lower() not in TRUTHS and not re.match(r"\W*\d", cell) for cell in cells
+    )
 
 
 def numbered(frames: Iterable[pd.DataFrame], first: int) -> Iterator[pd.DataFrame]:
@@ -113,9 +120,8 @@ class Converter:
         if isinstance(column, pd.DataFrame):
             raise ReverieError(f"{self._source} has two columns named '{names[0]}'. Rename one.")
         if role in ("episode", "stream", "time"):
-            if column.isna().any():
-                self._refuse(column, column.isna(), "Fill it in")
-            return self._times(column) if role == "time" else column.to_numpy()
+            has_commas = column.dtype.kind == "O" and column.astype(str).str.fullmatch(r"\d+,\d+").any()
+            return self._numbers(column) if role == "time" and has_commas else column.to_numpy()
         columns = [self._numbers(frame[name]) for name in names]
         if isinstance(columns[0], dict):
             return columns[0]
@@ -123,16 +129,6 @@ class Converter:
         with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite, and is refused as such
             narrow = values.dtype.kind == "f" or (values.dtype != bool and role in (*FLAGS, "rewards"))
             return values.astype(np.float32) if narrow else values
-
-    def _times(self, column: pd.Series) -> np.ndarray:
-        if (
-            column.dtype.kind == "O"
-            and (stamps := pd.to_datetime(column, errors="coerce", format="ISO8601", utc=True)).notna().all()
-        ):
-            column = stamps
-        if column.dtype.kind in "Mm":
-            return column.dt.as_unit("ns").astype("int64").to_numpy()
-        return self._numbers(column)
 
     def _numbers(self, column: pd.Series) -> Any:
         if column.dtype.kind in "biuf":
@@ -150,7 +146,7 @@ class Converter:
             self._refuse(column, commas, "Its comma could mark decimals or thousands: write plain numbers")
         numbers = pd.to_numeric(text.where(~commas, text.str.replace(",", ".")), errors="coerce")
         if (unread := numbers.isna() & text.notna()).any():
-            self._refuse(column, unread, "It must be a number")
+            self._refuse(column, unread, "It must be a plain number, with no unit or thousands separator")
         return self._numbers(numbers)
 
     def _stacked(self, column: pd.Series, cells: pd.Series, dtype: Any = None) -> Any:
