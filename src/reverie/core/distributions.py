@@ -20,11 +20,11 @@ def symlog(x: Array) -> Array:
     return jnp.sign(x) * jnp.log1p(jnp.abs(x))
 
 
-def draw_classes(probs: Float[Array, "variables classes batch"], key: PRNGKeyArray) -> Int[Array, "variables batch"]:
+def draw_classes(
+    probs: Float[Array, "variables classes batch"], uniform: Float[Array, "variables batch"]
+) -> Int[Array, "variables batch"]:
     """Sample by inverting the cumulative distribution: one random number per variable, not one per class."""
-    variables, _, batch = probs.shape
-    uniform = jax.random.uniform(key, (variables, 1, batch))
-    return jnp.sum(jnp.cumsum(probs[:, :-1], 1) <= uniform, 1)
+    return jnp.sum(jnp.cumsum(probs[:, :-1], 1) <= uniform[:, None], 1)
 
 
 def one_hot(indices: Int[Array, "variables batch"], classes: int) -> Activations:
@@ -47,7 +47,11 @@ class Categorical(eqx.Module):
         return self.probs.shape[0] * self.probs.shape[1]
 
     def sample(self, key: PRNGKeyArray) -> Activations:
-        return one_hot(draw_classes(self.probs, key), self.probs.shape[1])
+        return self.sample_with(jax.random.uniform(key, self.probs.shape[::2]))
+
+    def sample_with(self, uniform: Float[Array, "variables batch"]) -> Activations:
+        """For a long scan of small steps, whose random numbers are much cheaper drawn all at once."""
+        return one_hot(draw_classes(self.probs, uniform), self.probs.shape[1])
 
     def mode(self) -> Activations:
         return one_hot(self.probs.argmax(1), self.probs.shape[1])

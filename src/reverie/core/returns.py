@@ -27,10 +27,15 @@ def lambda_returns(
     return jax.lax.scan(back, values[-1] if final is None else final, rows, reverse=True)[1]
 
 
+def largest(values: Array, count: int) -> Float[Array, " count"]:
+    """In falling order. If the compiler sees that only part of the result is used, it sorts everything instead."""
+    return jax.lax.optimization_barrier(jax.lax.top_k(values.ravel(), count))[0]
+
+
 def upper_percentile(values: Array, share: float) -> Float[Array, ""]:
-    """The value that `share` of `values` lie above, interpolated linearly. Faster than a full sort."""
+    """The value that `share` of `values` lie above, interpolated linearly."""
     rank, fraction = divmod(share * (values.size - 1), 1)
-    top = jax.lax.top_k(values.ravel(), min(values.size, int(rank) + 2))[0]
+    top = largest(values, min(values.size, int(rank) + 2))
     return (1 - fraction) * top[int(rank)] + fraction * top[-1]
 
 

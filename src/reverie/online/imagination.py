@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core.distributions import TwoHot
 from reverie.core.layers import Head, first_products
 from reverie.core.returns import lambda_returns
+from reverie.core.trees import host_zeros
 from reverie.online.agent import Agent
 from reverie.online.config import LearnerConfig
 
@@ -38,7 +40,21 @@ class Rollout(NamedTuple):
     """The λ-return."""
 
 
-def imagine(agent: Agent, slow_critic: Head, start: Any, config: LearnerConfig, key: PRNGKeyArray) -> Rollout:
+def empty_workspace(agent: Agent, config: LearnerConfig, batch: int) -> tuple[Any, Appraisal]:
+    """Room on the host for the states and appraisals of a rollout."""
+
+    def row(_: Array) -> tuple[Any, Appraisal]:
+        state = agent.model.initial_state(batch)
+        product = jnp.zeros((config.actor_critic_width, batch), agent.model.features(state).dtype)
+        return state, Appraisal._make([jnp.zeros(batch)] * 4 + [product] * 2)
+
+    return host_zeros(jax.vmap(row), np.arange(config.imagination_horizon))
+
+
+def imagine(
+    agent: Agent, slow_critic: Head, start: Any, workspace: Any, config: LearnerConfig, key: PRNGKeyArray
+) -> Rollout:
+    """The rollout overwrites `workspace`, if that is for a batch of this size."""
     agent, start = jax.lax.stop_gradient((agent, start))
     model = agent.model
 
@@ -48,14 +64,21 @@ def imagine(agent: Agent, slow_critic: Head, start: Any, config: LearnerConfig, 
         values = TwoHot(agent.critic(features, critic)).mean(), TwoHot(slow_critic(features, slow)).mean()
         return Appraisal(*model.outcome(state), *values, actor, critic)
 
-    def advance(state: Any, keys: PRNGKeyArray) -> tuple[Any, tuple[Any, ...]]:
+    def advance(carry: tuple[Any, Any], row: tuple[Array, PRNGKeyArray]) -> tuple[tuple[Any, Any], tuple[Any, ...]]:
+        (state, written), (index, keys) = carry, row
         appraisal = appraise(state)
         action = agent.actor(model.features(state), appraisal.actor_product).sample(keys[0])
         next_state = model.imagine(state, action, keys[1])
-        return next_state, (state, appraisal, action, next_state)
+        written = jax.tree.map(
+            lambda rows, x: jax.lax.dynamic_update_index_in_dim(rows, x, index, 0), written, (state, appraisal)
+        )
+        return (next_state, written), (action, next_state)
 
-    keys = jax.random.split(key, (config.imagination_horizon, 2))
-    final, (states, appraisals, actions, next_states) = jax.lax.scan(advance, start, keys)
+    horizon = config.imagination_horizon
+    if jax.tree.leaves(workspace)[0].shape[-1] != jax.tree.leaves(start)[0].shape[-1]:
+        workspace = empty_workspace(agent, config, jax.tree.leaves(start)[0].shape[-1])
+    rows = jnp.arange(horizon), jax.random.split(key, (horizon, 2))
+    (final, (states, appraisals)), (actions, next_states) = jax.lax.scan(advance, (start, workspace), rows)
     arrivals = jax.tree.map(lambda rows, last: jnp.concatenate([rows[1:], last[None]]), appraisals, appraise(final))
     targets = lambda_returns(arrivals.reward, arrivals.discount, arrivals.value, config.return_lambda)
     return Rollout(states, appraisals, actions, next_states, jnp.cumprod(appraisals.discount, 0), targets)

@@ -18,7 +18,7 @@ from reverie.online.agent import Agent
 from reverie.online.algorithm import Metrics, ReplayPlan, Scalar
 from reverie.online.config import LearnerConfig, OptimismConfig
 from reverie.online.controller import LatentController
-from reverie.online.imagination import Rollout, imagine
+from reverie.online.imagination import Rollout, empty_workspace, imagine
 from reverie.online.optimism import optimistic_terms
 from reverie.online.replay import Places, Replay, Sequences
 
@@ -29,8 +29,8 @@ class TrainState(NamedTuple):
     return_range: ReturnRange
     optimiser: optax.OptState
     workspace: Any = None
-    """The latest imagined states. They are never read or saved: donating them lets the next rollout reuse their
-    memory, which on a CPU spares it some ten thousand page faults."""
+    """The latest imagined states and appraisals. They are never read or saved. The next rollout overwrites them,
+    which on a CPU spares it some ten thousand page faults."""
 
 
 class Report(NamedTuple):
@@ -60,9 +60,7 @@ class Learner:
         """On the host, where it costs no compilation. Every optimiser statistic starts at zero."""
         config, statistics = self.config, host_zeros(self.optimiser.init, agent)
         starts = config.batch_size * min(config.sequence_length, config.imagination_starts or config.sequence_length)
-        workspace = host_zeros(
-            jax.vmap(lambda _: agent.model.initial_state(starts)), np.arange(config.imagination_horizon)
-        )
+        workspace = empty_workspace(agent, config, starts)
         return TrainState(
             agent, jax.tree.map(np.copy, agent.critic), ReturnRange(constant(0), constant(0)), statistics, workspace
         )
@@ -83,14 +81,12 @@ class Learner:
         memory = state.agent.model.memory(report.states)
         memory = {name: x.reshape(*batch.steps.reward.shape, *x.shape[1:]) for name, x in memory.items()}
         metrics = {**report.metrics, "gradient_norm": optax.tree.norm(gradients)}
-        return TrainState(agent, slow_critic, report.return_range, statistics, report.rollout.state), memory, metrics
+        return TrainState(agent, slow_critic, report.return_range, statistics, report.rollout[:2]), memory, metrics
 
     def gradients(self, state: TrainState, batch: Sequences, alpha: Scalar, key: PRNGKeyArray) -> tuple[Agent, Report]:
         """The gradient of the sum of all losses."""
         differentiated = jax.value_and_grad(self._replay_loss, has_aux=True)
-        (replay_loss, (states, rollout, metrics)), gradients = differentiated(
-            state.agent, state.slow_critic, batch, key
-        )
+        (replay_loss, (states, rollout, metrics)), gradients = differentiated(state.agent, state, batch, key)
         return_range = state.return_range.updated(rollout.target)
 
         # Imagined steps are independent, so each is differentiated alone, while it is in the cache.
@@ -106,7 +102,7 @@ class Learner:
         return gradients, Report(states, rollout, return_range, metrics)
 
     def _replay_loss(
-        self, agent: Agent, slow_critic: Head, batch: Sequences, key: PRNGKeyArray
+        self, agent: Agent, state: TrainState, batch: Sequences, key: PRNGKeyArray
     ) -> tuple[Scalar, tuple[Any, Rollout, Metrics]]:
         """The world model's loss, and the critic's on replayed steps, which trains the world model too."""
         config = self.config
@@ -114,7 +110,7 @@ class Learner:
         fit = agent.model.fit(batch, fit_key)
         steps = jax.tree.map(lambda x: x[-(config.imagination_starts or len(x)) :], batch.steps)
         starts = jax.tree.map(lambda x: x[..., -steps.reward.size :], fit.states)
-        rollout = imagine(agent, slow_critic, starts, config, imagination_key)
+        rollout = imagine(agent, state.slow_critic, starts, state.workspace, config, imagination_key)
 
         # Real rewards, bootstrapped from the imagined return of each step. The final step has no target.
         imagined_returns = rollout.target[0].reshape(steps.reward.shape)

@@ -99,10 +99,11 @@ STORM_LAPTOP: Options = {
         "imagination_horizon": 12,
     },
     **{"act_on": "posterior", "separate_episodes": True, "textbook_return": True, "soft_endings": True},
+    **{"discount": 0.997, "free_nats": 0, "representation_weight": 0.01},
     **{"learning_rate": 2e-3, "actor_critic_learning_rate": 1e-3, "learning_rate_decay": 0.9, "actor_entropy": 3e-3},
 }
-STORM_LAPTOP_CONTINUOUS: Options = {"actor_entropy": 3e-4}
-STORM_LAPTOP_PIXELS: Options = {"batch_size": 4, "train_ratio": 16, "actor_entropy": 2e-2}
+STORM_LAPTOP_CONTINUOUS: Options = {"discount": 0.99}
+STORM_LAPTOP_PIXELS: Options = {"batch_size": 4, "train_ratio": 16, "actor_entropy": 2e-2, "discount": 0.99}
 
 
 def laptop_options(
@@ -129,7 +130,7 @@ def storm_laptop_options(observations: "ObservationLayout | None", actions: "Act
     if observations and observations.image:
         options |= STORM_LAPTOP_PIXELS
     if observations and observations.vector_width:
-        options["vector_weight"] = max(1, 512 / observations.vector_width)
+        options["vector_weight"] = max(1, 8000 / observations.vector_width)
     return options
 
 

@@ -137,15 +137,16 @@ class RSSM(eqx.Module):
         # Keeping every intermediate for the backward pass costs more than repeating all but the matrix products.
         @partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
         def step(state: Latent, row: tuple[Array, ...]) -> tuple[Latent, tuple[Latent, Activations]]:
-            action, evidence, is_first, key = row
+            action, evidence, is_first, uniform = row
             h = self.core(jax.tree.map(lambda x: jnp.where(is_first, 0, x), state), action)
             logits = self.posterior(h, evidence)
             posterior = self.distribution(logits)
-            z = with_value(posterior.probs.reshape(logits.shape), posterior.sample(key))
+            z = with_value(posterior.probs.reshape(logits.shape), posterior.sample_with(uniform))
             state = Latent(h, z.astype(dtype))
             return state, (state, logits)
 
         inputs = self.core.embed_action(actions * ~is_first.ravel(), dtype), self.posterior.evidence(embeddings)
         rows = [by_time(x, length) for x in inputs]
-        _, outputs = jax.lax.scan(step, state, (*rows, is_first, jax.random.split(key, length)))
+        uniforms = jax.random.uniform(key, (length, len(state.z) // self.classes, is_first.shape[1]))
+        _, outputs = jax.lax.scan(step, state, (*rows, is_first, uniforms))
         return jax.tree.map(by_column, outputs)

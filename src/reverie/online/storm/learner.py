@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core.distributions import SymlogTwoHot
 from reverie.core.layers import by_column, constant, with_value
-from reverie.core.returns import ReturnRange, lambda_returns
+from reverie.core.returns import ReturnRange, lambda_returns, largest
 from reverie.core.trees import host_zeros
 from reverie.online.algorithm import Metrics, ReplayPlan, Scalar
 from reverie.online.config import OptimismConfig
@@ -198,4 +198,4 @@ class StormLearner:
 def ranked_range(returns: Array) -> tuple[Array, Array]:
     """The floor(0.05 n)-th and floor(0.95 n)-th smallest of n returns, with no interpolation."""
     low, high = (max(1, int(share * returns.size)) for share in (0.05, 0.95))
-    return -jax.lax.top_k(-returns.ravel(), low)[0][-1], jax.lax.top_k(returns.ravel(), returns.size - high + 1)[0][-1]
+    return -largest(-returns, low)[-1], largest(returns, returns.size - high + 1)[-1]
