@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from parity import assert_close
 from tasks import Nested
 from tiny import TINY_STORM, learner_and_state, random_batch
 
@@ -18,7 +19,7 @@ from reverie.envs.config import EnvConfig
 from reverie.envs.source import EnvSource
 from reverie.envs.stream import EnvStream
 from reverie.online.presets import departures, resolve
-from reverie.online.storm import images, transformer
+from reverie.online.storm import convolutions, transformer
 from reverie.online.storm.imagination import imagine
 
 KEY = jax.random.key(0)
@@ -92,14 +93,27 @@ def test_dropout_is_on_in_the_update_alone():
     assert np.ptp(run(None), axis=1).max() == 0 < np.ptp(run(KEY), axis=1).max()
 
 
-def test_convolutions_are_the_usual_ones():
-    rng = np.random.default_rng(0)
-    kernel, fine, coarse = (rng.standard_normal(shape, np.float32) for shape in ((5, 48), (3, 8, 12, 2), (5, 4, 6, 2)))
-    expected = jax.lax.conv_general_dilated(
-        fine, kernel.reshape(5, 4, 4, 3), (2, 2), "SAME", dimension_numbers=("CHWN", "OHWI", "CHWN")
-    )
-    np.testing.assert_allclose(images.halved(kernel, fine), expected, atol=1e-4)
-    np.testing.assert_allclose(np.vdot(images.doubled(kernel, coarse), fine), np.vdot(coarse, expected), rtol=1e-4)
+@pytest.mark.parametrize("channels", [3, convolutions.NARROWEST], ids=["cells", "tiles"])
+@pytest.mark.parametrize("layer", [convolutions.halving, convolutions.doubling])
+def test_convolutions_and_their_gradients_are_the_usual_ones(layer, channels, monkeypatch):
+    monkeypatch.setattr(convolutions, "PIXELS_AT_ONCE", 1)
+    rng, halves = np.random.default_rng(0), layer is convolutions.halving
+    shapes = (4, 4, channels, 5), (64, 24, 24, channels), (64, 12, 12, 5)
+    kernel, *both = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    x, cotangent = both if halves else both[::-1]
+
+    def usual(kernel, x):
+        if halves:
+            return jax.lax.conv_general_dilated(x, kernel, (2, 2), "SAME", dimension_numbers=convolutions.LAYOUT)
+        return jax.lax.conv_transpose(x, kernel, (2, 2), "SAME", transpose_kernel=True)
+
+    def results(function):
+        value, pull_back = jax.vjp(function, kernel, x)
+        return value, *pull_back(cotangent)
+
+    ours = jax.jit(lambda: results(lambda kernel, x: convolutions.in_groups(layer(kernel, 24), 24, x)))()
+    for actual, expected in zip(ours, results(usual), strict=True):
+        assert_close(actual, expected, 1e-5)
 
 
 @pytest.mark.parametrize("bins", [40, 41])

@@ -44,27 +44,15 @@ def convert(recorded, prefix):
         for name, stored in (("mean", "running_mean"), ("variance", "running_var")):
             move(f"{source}/{stored}", f"statistics/{part}/{index}/{name}")
 
-    def channels_first(kernel):  # [(row, column, channel), latents]
-        return kernel.reshape(16, 32, -1).swapaxes(0, 1).reshape(512, -1)
-
     model = "agent/model"
     for index, (norm, up) in enumerate(zip(["from_z", "up0", "up1", "up2"], ["up0", "up1", "up2", "out"], strict=True)):
-        move(
-            f"encoder/down{index}/kernel",
-            f"{model}/image_encoder/kernels/{index}",
-            lambda k: k.reshape(-1, k.shape[3]).T,
-        )
-        move(
-            f"decoder/{up}/kernel",
-            f"{model}/image_decoder/kernels/{index}",
-            lambda k: k[::-1, ::-1].transpose(2, 0, 1, 3).reshape(k.shape[2], -1),
-        )
+        move(f"encoder/down{index}/kernel", f"{model}/image_encoder/kernels/{index}", np.asarray)
+        move(f"decoder/{up}/kernel", f"{model}/image_decoder/kernels/{index}", lambda k: k[::-1, ::-1].mT)
         batch_norm(f"encoder/down{index}", "encoder", index)
         batch_norm(f"decoder/{norm}", "decoder", index)
     move("decoder/out/bias", f"{model}/image_decoder/bias")
-    move("decoder/from_z/kernel", f"{model}/image_decoder/from_z", lambda k: channels_first(k.T))
-    move("posterior/out/kernel", f"{model}/posterior/kernel", lambda k: channels_first(k).T)
-    leaves("posterior/out", f"{model}/posterior", "bias")
+    move("decoder/from_z/kernel", f"{model}/image_decoder/from_z")
+    leaves("posterior/out", f"{model}/posterior", "kernel", "bias")
     leaves("prior/out", f"{model}/prior", "kernel", "bias")
 
     transformer = f"{model}/transformer"

@@ -5,8 +5,12 @@ from typing import Any, Literal
 
 import jax
 
-# By default XLA hands convolutions and reductions to YNNPACK too, where their gradients are several times slower.
-CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+CPU_OPTIONS = {
+    # By default XLA hands convolutions and reductions to YNNPACK too, where their gradients are several times slower.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    # This pass removes optimization barriers before fusion, which then recomputes what they were to keep.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+}
 
 
 def compiled_in_place(update: Callable[..., Any]) -> Any:

@@ -24,7 +24,10 @@ def draw_classes(
     probs: Float[Array, "variables classes batch"], uniform: Float[Array, "variables batch"]
 ) -> Int[Array, "variables batch"]:
     """Sample by inverting the cumulative distribution: one random number per variable, not one per class."""
-    return jnp.sum(jnp.cumsum(probs[:, :-1], 1) <= uniform[:, None], 1)
+    if probs.shape[1] < 16:
+        return jnp.sum(jnp.cumsum(probs[:, :-1], 1) <= uniform[:, None], 1)
+    below = np.tri(probs.shape[1] - 1, probs.shape[1], dtype=np.float32)  # a long cumsum is slow on a CPU
+    return jnp.sum(jnp.matmul(below, probs, precision="highest") <= uniform[:, None], 1)
 
 
 def one_hot(indices: Int[Array, "variables batch"], classes: int) -> Activations:

@@ -103,7 +103,14 @@ STORM_LAPTOP: Options = {
     **{"learning_rate": 2e-3, "actor_critic_learning_rate": 1e-3, "learning_rate_decay": 0.9, "actor_entropy": 3e-3},
 }
 STORM_LAPTOP_CONTINUOUS: Options = {"discount": 0.99}
-STORM_LAPTOP_PIXELS: Options = {"batch_size": 4, "train_ratio": 16, "actor_entropy": 2e-2, "discount": 0.99}
+STORM_LAPTOP_PIXELS: Options = {
+    "batch_size": 4,
+    "train_ratio": 16,
+    "actor_entropy": 2e-2,
+    "discount": 0.99,
+    "start_as_hash": True,
+    "latents": 32,
+}
 
 
 def laptop_options(

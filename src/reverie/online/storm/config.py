@@ -30,6 +30,8 @@ class StormConfig:
     """The transformer's dropout, in the world model's update alone."""
     conv_channels: Count = 32
     """The channels of the first convolution. Each of the next three doubles them."""
+    start_as_hash: bool = False
+    """Start the latent as a slowly changing random hash of the image, so that small, rare objects are not lost."""
     reward_bins: Bins = 255
     """Bins of the reward head."""
     vector_weight: Weight = 1.0

@@ -1,26 +1,22 @@
-"""STORM's image encoder and decoder: 4x4 convolutions of stride 2, with batch norm.
-
-Maps are [channels, height, width, batch], so a convolution is one matrix product on patches, a norm reduces along
-contiguous memory, and the last map flattens into activations as it is.
-"""
+"""STORM's image encoder and decoder: four convolutions each, with batch norm."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.lax import optimization_barrier
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
 from reverie.core.codecs import IMAGE_STRIDE
+from reverie.core.convolutions import Images
 from reverie.core.layers import Activations, Rng, constant, product
+from reverie.online.storm.convolutions import Kernel, Layer, doubling, halving, in_groups
 from reverie.online.storm.layers import uniform
-
-Maps: TypeAlias = Float[Array, "channels height width batch"]
-Kernel: TypeAlias = Float[Array, "coarse_channels 16*fine_channels"]
-"""Its columns are ordered as (row, column, channel) of the 4x4 patch at the finer resolution."""
 
 
 class Statistics(NamedTuple):
@@ -28,43 +24,24 @@ class Statistics(NamedTuple):
     variance: Float[Array, " channels"]
 
 
-def patches(maps: Maps) -> Activations:
-    """The 4x4 patch at every second pixel, with one pixel of zeros around the maps."""
-    channels, height, width, batch = maps.shape
-    rows, columns = height // 2, width // 2
-    cells = jnp.pad(maps, ((0, 0), (1, 1), (1, 1), (0, 0))).reshape(channels, rows + 1, 2, columns + 1, 2, batch)
-    taps = [
-        cells[:, row // 2 : row // 2 + rows, row % 2, column // 2 : column // 2 + columns, column % 2]
-        for row in range(4)
-        for column in range(4)
-    ]
-    return jnp.concatenate(taps).reshape(16 * channels, -1)
+def channel_means(maps: Images) -> Float[Array, " channels"]:
+    """Images are summed first, which adds long runs of memory however few the channels are."""
+    return maps.reshape(len(maps), -1).mean(0, jnp.float32).reshape(-1, maps.shape[3]).mean(0)
 
 
-def overlaid(columns: Activations, rows: int, batch: int) -> Maps:
-    """The transpose of `patches`: each patch added in at its place."""
-    taps = columns.reshape(2, 2, 2, 2, len(columns) // 16, rows, -1, batch).transpose(0, 2, 4, 5, 1, 6, 3, 7)
-    untouched = (0, 0)
-    cells = sum(
-        jnp.pad(taps[row, column], (untouched, (row, 1 - row), untouched, (column, 1 - column), untouched, untouched))
-        for row in range(2)
-        for column in range(2)
-    )
-    return jnp.reshape(cells, (len(columns) // 16, 2 * rows + 2, -1, batch))[:, 1:-1, 1:-1]
+def along_rows(per_channel: Array, maps: Images) -> Array:
+    return jnp.tile(per_channel, maps[0].size // len(per_channel))
 
 
-def halved(kernel: Kernel, maps: Maps) -> Maps:
-    _, height, width, batch = maps.shape
-    return product(kernel, patches(maps)).reshape(-1, height // 2, width // 2, batch)
+def batch_statistics(maps: Images) -> Statistics:
+    mean = channel_means(maps)
+    centred = maps.reshape(len(maps), -1) - along_rows(mean, maps)
+    return Statistics(mean, channel_means((centred * centred).reshape(maps.shape)))
 
 
-def doubled(kernel: Kernel, maps: Maps) -> Maps:
-    """The transposed convolution."""
-    return overlaid(product(kernel.T, maps.reshape(len(maps), -1)), maps.shape[1], maps.shape[3])
-
-
-def as_maps(images: UInt8[Array, "batch height width channels"]) -> Maps:
-    return images.transpose(3, 1, 2, 0) / 255
+def unbiased(statistics: Statistics, maps: Images) -> Statistics:
+    count = maps.size // maps.shape[3]
+    return statistics._replace(variance=statistics.variance * (count / max(1, count - 1)))
 
 
 class BatchNormReLU(eqx.Module):
@@ -74,45 +51,60 @@ class BatchNormReLU(eqx.Module):
     def __init__(self, channels: int) -> None:
         self.gain, self.offset = constant(1, channels), constant(0, channels)
 
-    def __call__(self, maps: Maps, running: Statistics | None) -> tuple[Maps, Statistics]:
-        """Without `running` statistics it uses the batch's, and returns those with their variance unbiased."""
-        x = maps.reshape(len(maps), -1).astype(jnp.float32)
-        mean, variance = used = running or Statistics(x.mean(1), x.var(1))
-        scale = self.gain * jax.lax.rsqrt(variance + 1e-5)
-        x = jax.nn.relu((x - mean[:, None]) * scale[:, None] + self.offset[:, None])
-        measured = running or used._replace(variance=variance * (x.shape[1] / max(1, x.shape[1] - 1)))
-        return x.reshape(maps.shape).astype(maps.dtype), measured
+    def __call__(self, statistics: Statistics, maps: Images) -> Images:
+        scale = self.gain * jax.lax.rsqrt(statistics.variance + 1e-5)
+        x = maps.reshape(len(maps), -1) * along_rows(scale, maps) + along_rows(
+            self.offset - scale * statistics.mean, maps
+        )
+        return jax.nn.relu(x).reshape(maps.shape).astype(maps.dtype)
 
 
 def initial_statistics(norms: Sequence[BatchNormReLU]) -> list[Statistics]:
     return [Statistics(constant(0, len(norm.gain)), constant(1, len(norm.gain))) for norm in norms]
 
 
-def channel_counts(shape: tuple[int, int, int], base: int) -> list[int]:
-    return [shape[2], base, 2 * base, 4 * base, 8 * base]
+def stages(channels: int, base: int) -> list[tuple[int, int]]:
+    """The channels on the fine and the coarse side of each convolution."""
+    return list(pairwise([channels, base, 2 * base, 4 * base, 8 * base]))
 
 
 def embedding_width(shape: tuple[int, int, int], base: int) -> int:
     return shape[0] * shape[1] // IMAGE_STRIDE**2 * 8 * base
 
 
+def transposed(matrix: Array) -> Array:
+    """Kept apart from the products on either side, which it would otherwise send down a slow path."""
+    return optimization_barrier(optimization_barrier(matrix).T)
+
+
+def chained(*layers: Layer) -> Layer:
+    return lambda x: reduce(lambda x, layer: layer(x), layers, x)
+
+
 class ImageEncoder(eqx.Module):
     kernels: tuple[Kernel, ...]
     norms: tuple[BatchNormReLU, ...]
 
-    def __init__(self, shape: tuple[int, int, int], base: int, rng: Rng) -> None:
-        stages = list(pairwise(channel_counts(shape, base)))
-        self.kernels = tuple(uniform(rng, 16 * fine, coarse, 16 * fine) for fine, coarse in stages)
-        self.norms = tuple(BatchNormReLU(coarse) for _, coarse in stages)
+    def __init__(self, channels: int, base: int, rng: Rng) -> None:
+        self.kernels = tuple(uniform(rng, 16 * fine, 4, 4, fine, coarse) for fine, coarse in stages(channels, base))
+        self.norms = tuple(BatchNormReLU(coarse) for _, coarse in stages(channels, base))
 
     def __call__(
-        self, images: Array, dtype: DTypeLike, running: Sequence[Statistics] | None
+        self, images: UInt8[Array, "batch side side channels"], dtype: DTypeLike, running: Sequence[Statistics] | None
     ) -> tuple[Activations, list[Statistics]]:
-        x, measured = as_maps(images).astype(dtype), []
+        """Without `running` statistics it uses the batch's, and returns those too."""
+        x, measured = images, []
+        pending: Layer = lambda x: (x / 255).astype(dtype)  # noqa: E731
         for index, (kernel, norm) in enumerate(zip(self.kernels, self.norms, strict=True)):
-            x, statistics = norm(halved(kernel, x), running[index] if running else None)
-            measured.append(statistics)
-        return x.reshape(-1, len(images)), measured
+            side = images.shape[1] >> index
+            pending = partial(in_groups, chained(pending, halving(kernel.astype(dtype), side)), side)
+            if running:  # nothing depends on the whole batch, so no layer's maps are ever all held at once
+                pending = chained(pending, partial(norm, running[index]))
+            else:
+                statistics = batch_statistics(x := pending(x))
+                pending = partial(norm, statistics)
+                measured.append(unbiased(statistics, x))
+        return transposed(pending(x).reshape(len(images), -1)), measured
 
 
 class ImageDecoder(eqx.Module):
@@ -120,20 +112,21 @@ class ImageDecoder(eqx.Module):
     norms: tuple[BatchNormReLU, ...]
     kernels: tuple[Kernel, ...]
     bias: Float[Array, " channels"]
-    rows: int = eqx.field(static=True)
+    side: int = eqx.field(static=True)
 
     def __init__(self, shape: tuple[int, int, int], latent_width: int, base: int, rng: Rng) -> None:
-        stages = list(pairwise(channel_counts(shape, base)))[::-1]
         self.from_z = uniform(rng, latent_width, embedding_width(shape, base), latent_width)
-        self.norms = tuple(BatchNormReLU(coarse) for _, coarse in stages)
-        self.kernels = tuple(uniform(rng, 16 * fine, coarse, 16 * fine) for fine, coarse in stages)
-        self.bias, self.rows = uniform(rng, 16 * shape[2], shape[2]), shape[0] // IMAGE_STRIDE
+        self.norms = tuple(BatchNormReLU(coarse) for _, coarse in stages(shape[2], base)[::-1])
+        self.kernels = tuple(
+            uniform(rng, 16 * fine, 4, 4, fine, coarse) for fine, coarse in stages(shape[2], base)[::-1]
+        )
+        self.bias, self.side = uniform(rng, 16 * shape[2], shape[2]), shape[0] // IMAGE_STRIDE
 
-    def __call__(self, z: Activations) -> tuple[Maps, list[Statistics]]:
-        """Pixel values on a scale of 0 to 1, using the batch's statistics."""
-        x, measured = product(self.from_z, z).reshape(len(self.kernels[0]), self.rows, -1, z.shape[1]), []
+    def __call__(self, z: Activations) -> tuple[Images, list[Statistics]]:
+        """Pixel values on a scale of 0 to 1, and the batch's statistics, which it uses."""
+        x, measured = transposed(product(self.from_z, z)).reshape(z.shape[1], self.side, self.side, -1), []
         for norm, kernel in zip(self.norms, self.kernels, strict=True):
-            x, statistics = norm(x, None)
-            x = doubled(kernel, x)
-            measured.append(statistics)
-        return x.astype(jnp.float32) + self.bias[:, None, None, None], measured
+            statistics, side = batch_statistics(x), 2 * x.shape[1]
+            measured.append(unbiased(statistics, x))
+            x = in_groups(chained(partial(norm, statistics), doubling(kernel.astype(x.dtype), side)), side, x)
+        return x.astype(jnp.float32) + self.bias, measured

@@ -1,24 +1,23 @@
 """Rolling STORM's actor out from replayed contexts, with a cache of keys and values."""
 
-import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.lax import optimization_barrier
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.core.codecs import Observations
 from reverie.core.distributions import SymlogTwoHot
-from reverie.core.layers import Activations, by_column, product, sigmoid, split_rows
+from reverie.core.layers import Activations, product, sigmoid
 from reverie.online.replay import Sequences
 from reverie.online.storm.agent import StormAgent
 from reverie.online.storm.config import StormLearnerConfig
 from reverie.online.storm.layers import Head
-from reverie.online.storm.model import NormStatistics, Storm, Window
+from reverie.online.storm.model import NormStatistics, Window
 from reverie.online.storm.transformer import Positions, with_room
-
-FRAMES_AT_ONCE = 32
-"""On a CPU, context frames are encoded in groups whose maps stay in the cache."""
 
 
 class State(NamedTuple):
@@ -60,18 +59,28 @@ class Dream(NamedTuple):
     """Of the context's tokens and the rollout's."""
 
 
-def first_products(heads: list[Head], features: Activations) -> list[Activations]:
-    """The first-layer products of several heads, as one matrix product."""
-    kernels = [head.layers[0].kernel for head in heads]
-    return split_rows(product(jnp.concatenate(kernels), features), [len(kernel) for kernel in kernels])
+def first_kernel(heads: list[Head]) -> Float[Array, "outputs features"]:
+    """The first layers of several heads, as one matrix."""
+    return jnp.concatenate([head.layers[0].kernel for head in heads])
 
 
-def encoded(model: Storm, statistics: NormStatistics, observations: Observations) -> Activations:
-    if "image" not in observations or jax.default_backend() != "cpu":
-        return model.encode(observations, statistics)[0]
-    size = math.gcd(len(observations["image"]), FRAMES_AT_ONCE)
-    groups = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), observations)
-    return by_column(jax.lax.map(lambda group: model.encode(group, statistics)[0], groups))
+def one_hot_product(
+    kernel: Float[Array, "outputs latents*classes"], classes: int
+) -> Callable[[Activations], Activations]:
+    """z → kernel @ z. With many classes, a CPU is several times faster at adding up the columns that z picks."""
+    if classes < 16 or jax.default_backend() != "cpu":
+        return partial(product, kernel)
+    table = optimization_barrier(kernel.T)
+
+    def picked(z: Activations) -> Activations:
+        rows = optimization_barrier(
+            z.reshape(-1, classes, z.shape[1]).argmax(1) + np.arange(0, len(z), classes)[:, None]
+        )
+        columns = [table.at[row].get(mode="promise_in_bounds") for row in rows]
+        sums = [optimization_barrier(sum(columns[start : start + 8])) for start in range(0, len(columns), 8)]
+        return optimization_barrier(sum(sums)).T.astype(z.dtype)
+
+    return picked
 
 
 def imagine(
@@ -87,26 +96,33 @@ def imagine(
     context_key, start_key, step_key = jax.random.split(key, 3)
     window = Window.of(context, length + sees_newest)
     z, newest = jnp.split(
-        model.sampled(encoded(model, statistics, window.observations), context_key), [length * batch], 1
+        model.sampled(model.encode(window.observations, statistics)[0], context_key), [length * batch], 1
     )
     positions = model.positions(jnp.pad(window.is_first, ((0, horizon - 1), (0, 0))))
     h, caches = model.transformer(z, window.actions, positions[:length], outputs=1)
     h = jnp.where(positions[length] > 0, h, 0)
     start = State(newest if sees_newest else model.sampled(model.prior(h), start_key), h)
 
-    def appraise(state: State) -> Appraisal:
-        products = first_products([actor.head, critic, slow_critic], state.features)
+    # The stem and the three heads all begin with a product of z.
+    kernel, stem = first_kernel([actor.head, critic, slow_critic]), model.transformer.stem.kernel
+    from_z = one_hot_product(jnp.concatenate([kernel[:, : len(z)], stem[:, : len(z)]]), model.config.classes)
+    from_h = optimization_barrier(kernel[:, len(z) :])
+
+    def appraise(state: State) -> tuple[Appraisal, Activations]:
+        """Also gives z's share of the stem's product."""
+        heads, stem = jnp.split(from_z(state.z), [len(kernel)])
+        products = jnp.split(heads + product(from_h, state.h), 3)
         values = (
             SymlogTwoHot(head(state.features, known)).mean()
             for head, known in zip((critic, slow_critic), products[1:], strict=True)
         )
-        return Appraisal(*values, *products[:2])
+        return Appraisal(*values, *products[:2]), stem
 
     def advance(carry: tuple[State, list], row: tuple[Array, ...]) -> tuple[tuple[State, list], Rollout]:
         (state, caches), (place, position, keys) = carry, row
-        appraisal = appraise(state)
+        appraisal, stem = appraise(state)
         action = actor(state.features, appraisal.actor_product).sample(keys[0])
-        h, caches = model.transformer.step(caches, place, state.z, action, position)
+        h, caches = model.transformer.step(caches, place, stem, action, position)
         ending, next_state = model.termination(h)[0], State(model.sampled(model.prior(h), keys[1]), h)
         goes_on = sigmoid(-ending) if config.soft_endings else (ending <= 0).astype(float)
         return (next_state, caches), Rollout(
@@ -119,4 +135,4 @@ def imagine(
     if model.config.separate_episodes:
         began = ~context.steps.terminated[-1] & (sees_newest | ~window.is_first[-1])
         weights = jnp.cumprod(jnp.concatenate([began[None], rollout.goes_on[:-1]]), 0)
-    return Dream(rollout, appraise(final), weights, (z, window.actions), positions)
+    return Dream(rollout, appraise(final)[0], weights, (z, window.actions), positions)

@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core.distributions import SymlogTwoHot
-from reverie.core.layers import by_column, constant, with_value
+from reverie.core.layers import by_column, constant, product, with_value
 from reverie.core.returns import ReturnRange, lambda_returns, largest
 from reverie.core.trees import host_zeros
 from reverie.online.algorithm import Metrics, ReplayPlan, Scalar
@@ -20,7 +20,7 @@ from reverie.online.optimism import optimistic_terms
 from reverie.online.replay import Places, Replay, Sequences
 from reverie.online.storm.agent import ActorCritic, HistoryController, StormAgent
 from reverie.online.storm.config import StormLearnerConfig
-from reverie.online.storm.imagination import Dream, Rollout, first_products, imagine
+from reverie.online.storm.imagination import Dream, Rollout, first_kernel, imagine
 from reverie.online.storm.layers import Head
 from reverie.online.storm.model import NormStatistics, Storm
 
@@ -166,9 +166,8 @@ class StormLearner:
         """One imagined step's share of the loss."""
         (actor, critic), seen, features = behaviour, step.appraisal, step.state.features
         # The rollout has already computed these products, so only their gradients are paid for here.
-        known = list(
-            map(with_value, first_products([actor.head, critic], features), (seen.actor_product, seen.critic_product))
-        )
+        products = jnp.split(product(first_kernel([actor.head, critic]), features), 2)
+        known = list(map(with_value, products, (seen.actor_product, seen.critic_product)))
         policy = actor(features, known[0])
         losses = {
             "loss/actor": -targets.advantages * policy.log_prob(step.action)

@@ -49,6 +49,22 @@ class Window(NamedTuple):
         return cls(observations, actions, steps.reward[1:].ravel(), steps.is_terminal[1:].ravel(), steps.is_first)
 
 
+def start_as_hash(encoder: ImageEncoder, posterior: Affine, decoder: ImageDecoder) -> None:
+    """Rescale initial weights, in place.
+
+    The decoder learns the commonest object first. At a high rate the encoder then learns to ignore the others, as
+    noise, before the decoder has found them. So the first latents depend sharply on the whole image, the encoder
+    moves slowly (under batch norm, larger weights change only that), and the decoder starts with little to undo.
+    """
+    posterior.kernel[:] = 10 * (posterior.kernel - posterior.kernel.mean(1, keepdims=True))
+    for weights, factor in (
+        *((kernel, 30) for kernel in encoder.kernels),
+        (decoder.kernels[-1], 0.05),
+        (decoder.bias, 0),
+    ):
+        weights *= factor
+
+
 class Storm(eqx.Module):
     vector_encoder: MLP | None
     image_encoder: ImageEncoder | None
@@ -72,13 +88,15 @@ class Storm(eqx.Module):
             self.vector_decoder = VectorDecoder(layout, latent, width, depth, rng)
             embedding += width
         if layout.image:
-            self.image_encoder = ImageEncoder(layout.image, base, rng)
+            self.image_encoder = ImageEncoder(layout.image[2], base, rng)
             self.image_decoder = ImageDecoder(layout.image, latent, base, rng)
             embedding += images.embedding_width(layout.image, base)
         self.posterior, self.prior = Affine(embedding, latent, rng), Affine(width, latent, rng)
         self.transformer = Transformer(latent + task.actions.width, positions, config, rng)
         self.reward = Head(width, width, depth, config.reward_bins, rng)
         self.termination = Head(width, width, depth, 1, rng)
+        if config.start_as_hash and self.image_encoder and self.image_decoder:
+            start_as_hash(self.image_encoder, self.posterior, self.image_decoder)
 
     def initial_statistics(self) -> NormStatistics:
         parts = (self.image_encoder, self.image_decoder)
@@ -143,7 +161,7 @@ class Storm(eqx.Module):
             pixels, decoder_statistics = self.image_decoder(z)
             weighted["pixels"] = (
                 1.0,
-                jnp.sum((pixels - images.as_maps(window.observations["image"])) ** 2) / z.shape[1],
+                jnp.sum((pixels - window.observations["image"] / 255) ** 2) / z.shape[1],
             )
 
         metrics = {f"loss/{name}": loss for name, (_, loss) in weighted.items()}

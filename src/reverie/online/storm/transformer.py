@@ -96,7 +96,7 @@ class Transformer(eqx.Module):
         """h at the last `outputs` steps, and the cache of all steps. A key turns dropout on."""
         length, batch = positions.shape
         x, visible, caches = (
-            self._embedded(z, actions, positions),
+            self._embedded(product(self.stem.kernel[:, : len(z)], z), actions, positions),
             visibility(jnp.arange(length), positions, length),
             [],
         )
@@ -108,10 +108,13 @@ class Transformer(eqx.Module):
         return x, caches
 
     def step(
-        self, caches: list[Cached], place: Int[Array, ""], z: Activations, action: Activations, position: Array
+        self, caches: list[Cached], place: Int[Array, ""], from_z: Activations, action: Activations, position: Array
     ) -> tuple[Activations, list[Cached]]:
-        """h after one more token, which goes into the slot `place` of the caches."""
-        x, updated = self._embedded(z, action, position), []
+        """h after one more token, which goes into the slot `place` of the caches.
+
+        The token's latent is given as its share of the stem's product.
+        """
+        x, updated = self._embedded(from_z, action, position), []
         visible = visibility(place[None], position[None], caches[0].keys.shape[1])
         for block, cached in zip(self.blocks, caches, strict=True):
             added = block.project(x, len(position))
@@ -119,9 +122,10 @@ class Transformer(eqx.Module):
             x = block(x, updated[-1], visible, None)
         return x, updated
 
-    def _embedded(self, z: Tokens, actions: Tokens, positions: Array) -> Tokens:
-        x = self.stem(jnp.concatenate([z, jnp.clip(actions, -1, 1).astype(z.dtype)]))
-        places = jax.nn.one_hot(positions.ravel(), self.table.shape[1], dtype=z.dtype, axis=0)
+    def _embedded(self, from_z: Tokens, actions: Tokens, positions: Array) -> Tokens:
+        x = from_z + product(self.stem.kernel[:, -len(actions) :], jnp.clip(actions, -1, 1).astype(from_z.dtype))
+        x = self.stem(x, known=x)
+        places = jax.nn.one_hot(positions.ravel(), self.table.shape[1], dtype=x.dtype, axis=0)
         return self.table_norm(self.stem_norm(product(self.stem_out, x)) + product(self.table, places), EPSILON)
 
 
