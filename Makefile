@@ -17,7 +17,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-learning: $(VENV)/.dev extras  ## Check that the default settings learn; about an hour on two cores
+test-learning: $(VENV)/.dev extras  ## Check that the default settings learn; about two hours on two cores
 	$(BIN)/pytest -m learning --capture no
 
 extras: $(VENV)/.extras  ## Add Atari, DeepMind Control, gymnax and Brax

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from logs import SHARED, needs_shared
 from tasks import Catch
 
 import reverie
 
 pytestmark = pytest.mark.learning
+GYMNAX_TASKS = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0")
 
 
 def final_returns(env, seeds, folder, **options):
@@ -31,8 +33,42 @@ def test_cartpole_swingup(tmp_path):
     assert final_returns("dmc/cartpole_swingup", range(3), tmp_path, steps=50_000, action_repeat=2).mean() >= 530
 
 
-def test_pixels(tmp_path):
-    assert final_returns(Catch, [2], tmp_path, steps=12_000).mean() >= 0.9 * Catch.BALLS
+@pytest.mark.parametrize(("agent", "seeds"), [("dreamer", [2, 3, 4]), ("storm", [0, 1, 2])])
+def test_pixels(agent, seeds, tmp_path):
+    assert final_returns(Catch, seeds, tmp_path, agent=agent, steps=12_000).mean() >= 0.9 * Catch.BALLS
+
+
+@pytest.mark.parametrize(("env", "goal"), [("CartPole-v1", 450), ("Pendulum-v1", -250)])
+def test_storm(env, goal, tmp_path):
+    assert final_returns(env, range(3), tmp_path, agent="storm").min() >= goal
+
+
+def offline_return(data, env, folder, episodes=100, **options):
+    run = reverie.train_offline(data, out=folder, quiet=True, **options)
+    result = reverie.evaluate(run, env, episodes=episodes).mean
+    print(f"\n{run.data['name']}, seed {run.options['seed']}: {result:.1f}, logged {run.data['mean_return']:.1f}")
+    return result
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "env", "options", "seeds", "goal", "enough"),
+    [
+        ("d3rlpy/pendulum_random_v1.1.0.h5", "Pendulum-v1", {"rows": 19_000}, 5, -180, 5),
+        ("d3rlpy/cartpole_random_v1.1.0.h5", "CartPole-v1", {}, 5, 475, 4),
+        ("dajax/Pendulum-v1_timesteps_10000_0.csv", "Pendulum-v1", {"action_bounds": (-2, 2)}, 1, -250, 1),
+        ("dajax/CartPole-v1_timesteps_10000_0.csv", "CartPole-v1", {}, 1, 450, 1),
+    ],
+)
+def test_real_logs(name, env, options, seeds, goal, enough, tmp_path):
+    returns = [offline_return(SHARED / name, env, tmp_path / str(seed), seed=seed, **options) for seed in range(seeds)]
+    assert np.sum(np.array(returns) >= goal) >= enough
+
+
+@pytest.mark.parametrize("env", [*(f"gymnax/{name}" for name in GYMNAX_TASKS), "brax/hopper"])
+def test_the_papers_tasks_beat_their_logs(env, tmp_path):
+    data = reverie.collect(env, quiet=True)
+    assert offline_return(data, env, tmp_path, episodes=20 if "brax" in env else 100) > data.mean_return
 
 
 @pytest.mark.parametrize(("env", "preset"), [("atari/pong", "atari100k"), ("dmc/cartpole_swingup", "dmc-vision")])

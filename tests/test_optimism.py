@@ -115,14 +115,20 @@ def test_the_entropy_term_raises_the_entropy_of_visited_transitions():
 
 
 class Subject:
-    """An agent whose reward head prefers some latents to others, and its optimistic gradient."""
+    """An agent that prefers some latents to others, and its optimistic gradient."""
 
     def __init__(self, agent, **options):
         self.learner, state = learner_and_state(agent=agent, eta=0.0, **options)
-        reward = with_random_output(state.agent.model.reward, np.random.default_rng(2))
-        self.state = eqx.tree_at(lambda state: state.agent.model.reward, state, reward)
+
+        def judge(state):
+            return state.agent.behaviour.critic if agent == "storm" else state.agent.model.reward
+
+        self.state = eqx.tree_at(judge, state, with_random_output(judge(state), np.random.default_rng(2)))
         self.batch = random_batch(32)
-        if agent == "storm":
+        if agent == "storm":  # its other heads read h, which optimism moves with no regard to that
+            judge(state).layers[0].kernel[:, 12:] = 0
+            state.agent.model.reward.out.kernel[:] = state.agent.model.termination.out.kernel[:] = 0
+            state.agent.model.termination.out.bias[:] = -5
             self.batch = Batch(self.batch, jax.tree.map(lambda x: x[:4], random_batch(256)._replace(memory={})))
         self.update = jax.jit(self.learner.update)
 

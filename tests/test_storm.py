@@ -87,6 +87,13 @@ def test_acting_sees_what_imagination_starts_from():
     assert np.abs(acting.action).min() > 1e-4
 
 
+def test_imagination_keeps_to_trained_positions(storm):
+    learner, state = storm
+    context = jax.tree.map(lambda x: x[:4], with_starts(random_batch(), 1, 2, 3, 9)._replace(memory={}))
+    positions = jax.jit(lambda: learner.imagined_gradients(state, context, 0.0, KEY, 2)[2].dream.positions)()
+    assert positions.T.tolist()[1] == [0, 1, 0, 1, 2, 2, 2]
+
+
 def test_dropout_is_on_in_the_update_alone():
     model = learner_and_state(agent="storm", dropout=0.5)[1].agent.model.transformer
     run = jax.jit(lambda key: model(jnp.ones((12, 2)), jnp.ones((2, 2)), jnp.zeros((1, 2), int), 1, key)[0])
@@ -155,7 +162,6 @@ def test_the_preset():
         ({"agent": "storm", "size": "12m"}, "one published setting"),
         ({"agent": "storm", "imagination_horizon": 99}, "cannot|can exceed"),
         ({"agent": "strom"}, "Choose from dreamer, storm"),
-        ({"agent": lambda task, rng: object()}, "object lacks initial_state"),
     ],
 )
 def test_mistakes(options, message, tmp_path):
@@ -192,6 +198,6 @@ def test_the_preset_trains_on_a_game_from_the_command_line(tmp_path, capsys):
     policy = reverie.load_policy(tmp_path)
     frames, key = np.zeros((64, 16, 16, 3), np.uint8), jax.random.key(1)
     _, state = policy.step(policy.initial_state(64), frames, key=key)
-    actions, state = policy.step(state, frames, key=key, is_first=np.arange(64) > 0, greedy=True)
+    actions, state = policy.step(state, frames, key=key, is_first=np.arange(64) > 0)
     assert state.latent.frames.tolist() == [2] + [1] * 63
     assert len(set(actions)) == 6  # with no history, it acts at random

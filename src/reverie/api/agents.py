@@ -1,14 +1,13 @@
 """From a config to the networks that it describes, and to the algorithm that trains them."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from reverie.api.own_models import ModelFactory, checked_model
 from reverie.core.codecs import ActionLayout, ObservationLayout, Observations
 from reverie.core.compilation import default_precision
 from reverie.core.layers import Rng
-from reverie.envs.source import import_attribute
 from reverie.errors import ReverieError
 from reverie.online.agent import Agent
 from reverie.online.algorithm import Algorithm
@@ -17,19 +16,7 @@ from reverie.online.dreamer.model import Dreamer
 from reverie.online.learner import Learner
 from reverie.online.storm.agent import StormAgent
 from reverie.online.storm.learner import StormLearner
-from reverie.online.world_model import Task, WorldModel
-
-ModelFactory: TypeAlias = Callable[[Task, np.random.Generator], WorldModel[Any]]
-"""Makes a user's own world model."""
-
-METHODS = [name for name in vars(WorldModel) if not name.startswith("_")]
-
-
-def own_model(agent: Any) -> ModelFactory | None:
-    """The factory that `agent` is, or names as module:name. None if it names one of Reverie's agents."""
-    if isinstance(agent, str) and ":" in agent and not callable(agent := import_attribute(reference := agent)):
-        raise ReverieError(f"{reference} is not a class or function. Name one that makes a world model.")
-    return agent if callable(agent) else None
+from reverie.online.world_model import Task
 
 
 def build_agent(
@@ -51,11 +38,11 @@ def build_agent(
         )
     if config.run.agent == "storm":
         return StormAgent.build(task, config.model, config.learner, rng)
-    model = (
-        factory(task, rng or np.random.default_rng(0)) if factory else Dreamer(task, config.model, rng, example or {})
-    )
-    if missing := [name for name in METHODS if not hasattr(model, name)]:
-        raise ReverieError(f"{type(model).__name__} lacks {', '.join(missing)}. See reverie.modelling.WorldModel.")
+    model: Any
+    if factory:
+        model = checked_model(factory(task, rng or np.random.default_rng(0)), task)
+    else:
+        model = Dreamer(task, config.model, rng, example or {})
     return Agent(model, actions, config.learner, rng)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from reverie.api.evaluators import suited
+from reverie.api.own_models import ModelFactory
 from reverie.api.policies import load_policy
 from reverie.core.codecs import ActionCodec, ObservationCodec
 from reverie.core.options import checked_options
@@ -41,6 +42,7 @@ def collect(
     *,
     out: Location | None = None,
     policy: Location | Callable[[Any], Any] | None = None,
+    agent: ModelFactory | str | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     quiet: bool = False,
     **options: Any,
@@ -48,7 +50,7 @@ def collect(
     """Train PPO in `env`, and record its checkpoints from untrained to trained. With `out`, also save the data.
 
     `policy` is recorded in place of PPO: "random", a run, or any function from an observation to an action.
-    `options` are those of `reverie collect --help`, with underscores.
+    `agent` is as for `load_policy`. `options` are those of `reverie collect --help`, with underscores.
     """
     given = checked_options(CollectConfig, options)
     if policy is not None and (unused := given.keys() - {"steps", "seed", "time_limit"}):
@@ -56,7 +58,7 @@ def collect(
     if out is not None:
         files.require_writable(Path(out).expanduser())
     if isinstance(policy, str | PathLike) and policy != "random":
-        policy = load_policy(policy)
+        policy = load_policy(policy, agent)
     presented = policy.env_config if isinstance(policy, Policy) else EnvConfig()
     source = EnvSource(env, replace(presented, time_limit=given.get("time_limit", presented.time_limit)), env_kwargs)
     config = resolve_collection(

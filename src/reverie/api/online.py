@@ -10,9 +10,10 @@ import gymnasium as gym
 import jax
 import numpy as np
 
-from reverie.api.agents import ModelFactory, build_agent, build_algorithm, own_model
+from reverie.api.agents import build_agent, build_algorithm
 from reverie.api.env_records import record_of, recorded_id, source_to_resume
 from reverie.api.evaluators import periodic_evaluator, require_matching_spaces
+from reverie.api.own_models import ModelFactory, own_model
 from reverie.api.policies import save_policy, stored_spaces
 from reverie.api.runs import Run, adjusted_options, vacant_folder
 from reverie.core.codecs import ActionCodec, ObservationCodec

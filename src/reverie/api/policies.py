@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from reverie.api.agents import ModelFactory, build_agent, build_algorithm, own_model
+from reverie.api.agents import build_agent, build_algorithm
 from reverie.api.env_records import source_to_evaluate
 from reverie.api.evaluators import suited
+from reverie.api.own_models import ModelFactory, own_model
 from reverie.core import spaces
 from reverie.core.codecs import ActionCodec, ObservationCodec
 from reverie.core.options import Count, Seed, checked, from_options

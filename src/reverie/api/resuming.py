@@ -21,4 +21,5 @@ def resume(run: Location, **arguments: Any) -> Run:
         return resume_offline(folder, **arguments)
     from reverie.api.online import resume_online
 
-    return resume_online(folder, **arguments)
+    remembered: dict[str, Any] = {"agent": run.agent} if isinstance(run, Run) and run.agent else {}
+    return resume_online(folder, **remembered | arguments)

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from reverie.api.agents import ModelFactory
+from reverie.api.own_models import ModelFactory
 from reverie.api.policies import load_policy
 from reverie.core.options import checked_options
 from reverie.errors import ReverieError
@@ -42,7 +42,7 @@ class Run:
     @property
     def options(self) -> dict[str, Any]:
         """Every setting, as keywords that `reverie.train` or `reverie.train_offline` accepts."""
-        return self._folder.read_config()["options"]
+        return self._folder.read_config()["options"] | ({"agent": self.agent} if self.agent else {})
 
     @property
     def metrics(self) -> list[dict[str, Any]]:

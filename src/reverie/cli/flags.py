@@ -45,15 +45,20 @@ class Assignments(argparse.Action):
 
 COMPOUND: dict[str, dict[str, Any]] = {
     "action_bounds": {"nargs": 2, "metavar": ("LOW", "HIGH"), "type": one_or_more},
+    "agent": {"metavar": "{dreamer,storm,MODULE:NAME}"},
     "columns": {"nargs": "+", "metavar": "ROLE=NAMES", "action": Assignments},
 }
+
+
+def flag_of(option: Option) -> str:
+    return "--" + option.name.replace("_", "-")
 
 
 def add_option(group: Any, option: Option, text: str) -> None:
     values = choices(option.kind)
     form: dict[str, Any] = {"metavar": "{" + ",".join(values) + "}" if values else "N"}
     form = {"action": argparse.BooleanOptionalAction} if option.kind is bool else COMPOUND.get(option.name, form)
-    group.add_argument("--" + option.name.replace("_", "-"), help=text.replace("%", "%%"), **form)
+    group.add_argument(flag_of(option), help=text.replace("%", "%%"), **form)
 
 
 def sections(config: Any) -> Iterator[Any]:
@@ -62,8 +67,12 @@ def sections(config: Any) -> Iterator[Any]:
 
 
 def add_section(parser: Parser, section: Any, defaults: Mapping[str, Any]) -> None:
-    """Options that another section has already given flags are skipped."""
+    """An option that already has a flag is listed again, with this section's meaning and default."""
     group, taken = parser.add_argument_group(section.__doc__.rstrip(".")), {flag.dest for flag in parser._actions}
-    for option in (option for option in documented_options(section) if option.name not in taken):
+    for option in documented_options(section):
         default = defaults.get(option.name)
-        add_option(group, option, option.help if default is None else f"{option.help} [{default}]")
+        text = option.help if default is None else f"{option.help} [{default}]"
+        if option.name in taken:
+            group._group_actions.append(argparse.Action([flag_of(option)], option.name, metavar="N", help=text))
+        else:
+            add_option(group, option, text)

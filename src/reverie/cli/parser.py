@@ -25,6 +25,7 @@ SHARED: dict[str, dict[str, Any]] = {
     "--reward-fn": {"metavar": "MODULE:NAME", "help": "Gives the reward of (observation, action, next observation)."},
     "--termination-fn": {"metavar": "MODULE:NAME", "help": "Says whether such a step ends the episode."},
     "--start-fn": {"metavar": "MODULE:NAME", "help": "Draws a first observation from a JAX key."},
+    "--agent": {"metavar": "MODULE:NAME", "help": "The run's world model again, if it is your own."},
     "--quiet": {"action": "store_true", "help": "Show no progress."},
     "--json": {"action": "store_true", "help": "Print the result as one JSON object."},
 }
@@ -90,7 +91,7 @@ def build_parser() -> Parser:
         commands.collect,
         "ENV --out DATA",
         "Record a dataset.",
-        "--env-kwargs --quiet",
+        "--env-kwargs --agent --quiet",
         offline_presets.resolve_collection({}),
     )
     collect.add_argument("env", metavar="ENV", help=ENV)
@@ -101,10 +102,9 @@ def build_parser() -> Parser:
     inspect.add_argument("data", metavar="DATA", nargs="+", help=DATA)
     add_section(inspect, DataConfig, {})
 
-    evaluate = command(commands.evaluate, "RUN", "Score a run's policy.", "--env-kwargs")
+    evaluate = command(commands.evaluate, "RUN", "Score a run's policy.", "--env-kwargs --agent")
     evaluate.add_argument("policy", metavar="RUN", help="The run's folder, or its policy.npz.")
     evaluate.add_argument("--env", help=f"{ENV} By default the one it was trained in.")
-    evaluate.add_argument("--agent", metavar="MODULE:NAME", help="The world model again, if it is your own.")
     evaluate.add_argument("--episodes", metavar="N", help="Episodes to play (20).")
     evaluate.add_argument("--seed", metavar="N", help="Episode i is reset with this plus i (0).")
     evaluate.add_argument("--greedy", action="store_true", help="Take the likeliest action in place of a sample.")

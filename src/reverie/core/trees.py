@@ -12,6 +12,8 @@ from reverie.errors import ReverieError
 Tree = TypeVar("Tree")
 Part = TypeVar("Part")
 
+REMEDY = "Restore the run's files as they were written or, if its world model is your own, that model as it was."
+
 
 def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
@@ -25,12 +27,14 @@ def stored_array(arrays: Mapping[str, np.ndarray], name: str, shape: tuple[int, 
     array = arrays.get(name)
     if array is None or array.shape != shape:
         found = "missing" if array is None else f"of shape {array.shape}, not {shape}"
-        raise ReverieError(f"The stored array {name} is {found}. Restore the run's files as they were written.")
+        raise ReverieError(f"The stored array {name} is {found}. {REMEDY}")
     return array
 
 
 def filled(template: Tree, arrays: Mapping[str, np.ndarray]) -> Tree:
     """`template` with each leaf replaced by the array that `named_arrays` stored for it."""
+    for name in sorted(arrays.keys() - {_name(path) for path, _ in jax.tree.leaves_with_path(template)}):
+        raise ReverieError(f"The stored array {name} has no place to go. {REMEDY}")
     return jax.tree.map_with_path(lambda path, leaf: stored_array(arrays, _name(path), leaf.shape), template)
 
 

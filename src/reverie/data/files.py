@@ -19,10 +19,11 @@ import pandas as pd
 
 from reverie.data.config import DataConfig
 from reverie.data.dataset import UNKNOWN, Dataset, concatenate
+from reverie.data.endings import with_settled_endings
 from reverie.data.formats import minari, tables
 from reverie.data.formats.arrays import read_arrays
 from reverie.data.formats.native import read_native, write_native
-from reverie.data.inference import with_settled_endings, with_spaces
+from reverie.data.inference import with_spaces
 from reverie.data.linking import NO_ENDS, link
 from reverie.data.log import Log
 from reverie.errors import ReverieError

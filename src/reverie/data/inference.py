@@ -1,4 +1,4 @@
-"""What logs leave unsaid: the meaning of their endings, their spaces and the horizon."""
+"""What logs leave unsaid: their spaces and the horizon."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,36 +15,6 @@ from reverie.errors import ReverieError
 MOST_ACTIONS, MOST_STATES = 64, 512
 """Whole numbers that span more values than this are taken for quantities, not classes."""
 OPEN_HORIZON = 1000
-
-
-def time_limit(lengths: np.ndarray) -> int | None:
-    """The longest length, if episodes pile up there or it is a round number."""
-    longest = int(lengths.max())
-    return longest if np.sum(lengths == longest) >= min(3, len(lengths)) or longest % 100 == 0 else None
-
-
-def with_settled_endings(data: Dataset, meaning: str | None) -> Dataset:
-    """Decide which of the endings that could be either are terminations, and which time limits."""
-    endings, notes, logged = data.endings.copy(), data.notes, data.episodes
-    open_steps, limit = np.flatnonzero(endings >= Ending.UNEXPLAINED), None
-    is_done, at_limit = endings[open_steps] == Ending.DONE, np.zeros(len(open_steps), bool)
-    if data.is_connected:
-        stopped = logged.endings == Ending.UNFINISHED
-        limit = time_limit(logged.lengths[~stopped | (logged.lengths == logged.lengths.max())])
-        at_limit = logged.lengths[logged.endings >= Ending.UNEXPLAINED] == limit
-        at_limit &= not (meaning == "terminal" and at_limit.all())
-        if np.count_nonzero(full := stopped & (logged.lengths == limit)) > 1:  # files that each hold an episode
-            endings[np.cumsum(logged.lengths)[full] - 1] = Ending.TRUNCATED
-    endings[open_steps[is_done | (meaning == "terminal")]] = Ending.TERMINATED
-    endings[open_steps[at_limit | (meaning == "time-limit")]] = Ending.TRUNCATED
-    if endings[-1] == Ending.UNEXPLAINED and np.sum(endings == Ending.UNEXPLAINED) == 1:
-        endings[-1] = Ending.UNFINISHED
-    if meaning is None and at_limit.any():
-        notes += (f"{at_limit.sum():,} endings after {limit:,} steps are read as time limits. See --endings.",)
-    if meaning is None and not data.is_connected and is_done.any():
-        notes += ("Every flagged ending is read as terminal. See --endings.",)
-    data = replace(data, endings=endings, notes=notes)
-    return data.recounted() if data.is_connected else data
 
 
 def inferred_horizon(data: Dataset) -> tuple[int, str]:

@@ -1,4 +1,4 @@
-"""From one log's rows to transitions: where episodes end, and which observation follows each step."""
+"""From one log's rows to transitions: which observation follows each step."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 from reverie.data.dataset import UNKNOWN, Dataset, Ending, count_rows, episodes_of, join, take
-from reverie.data.log import FLAGS, Log, finite_rows, flag, require_finite, with_checked_shapes, with_numeric_labels
+from reverie.data.endings import marked_endings, without_final_rows
+from reverie.data.log import Log, finite_rows, require_finite, with_checked_shapes, with_numeric_labels
 from reverie.data.ordering import gaps, in_time_order
 from reverie.errors import ReverieError
 
@@ -55,96 +56,6 @@ def link(log: Log, episode_length: int | None = None) -> Dataset:
         behaviour=log.behaviour,
         notes=tuple(notes),
     )
-
-
-def boundaries(log: Log) -> np.ndarray:
-    """The rows that end an episode, going by ids, start flags and a step counter that restarts."""
-    last = np.append(flag(log, "first", excused=True)[1:], False)
-    if "episode" in log.arrays:
-        last |= np.append(np.diff(log.arrays["episode"]) != 0, True)
-    if "time" in log.arrays:
-        last[:-1] |= log.arrays["time"][1:] < log.arrays["time"][:-1]
-    return last
-
-
-def reset_rows(log: Log) -> np.ndarray:
-    """Gymnasium's vector environments spend a step on each reset: no reward, no flag and an ignored action.
-
-    Such a row holds the final observation, so it lies near the row before it and far from the row after it.
-    """
-    arrays, ends, none = log.arrays, log.arrays.keys() & FLAGS[:3], np.empty(0, int)
-    if not ends or "rewards" not in arrays or count_rows(arrays["observations"]) != len(log):
-        return none
-    flagged = np.any([arrays[role] == 1 for role in ends], 0)
-    same_stream = np.diff(arrays["stream"]) == 0 if "stream" in arrays else True
-    rows = np.flatnonzero(flagged[:-1] & same_stream) + 1
-    tested = rows[rows < len(log) - 1][:1000]
-    if len(tested) < 2 or flagged[rows].any() or arrays["rewards"][rows].any():
-        return none
-    near = [
-        np.hstack([x[tested + shift].reshape(len(tested), -1) for x in jax.tree.leaves(arrays["observations"])])
-        for shift in (-1, 0, 1)
-    ]
-    before, after = np.median(np.abs(np.diff(np.divide(near, np.std(near, (0, 1)) + 1e-30), axis=0)).sum(2), 1)
-    return rows if after > before * (1 if arrays["rewards"][tested + 1].all() else 3) else none
-
-
-def without_final_rows(log: Log) -> tuple[Log, np.ndarray | None]:
-    """Take out the rows with no action that close an episode, but for their observations.
-
-    Also returns the rows that remain, if any was taken out. A flag on such a row belongs to the step before it.
-    """
-    blank = ~finite_rows(log.arrays["actions"])
-    if (resets := reset_rows(log)).size:
-        log = log.noting(
-            f"The {len(resets):,} rows after endings are read as a vector environment's resets, not steps."
-        )
-        if "next_observations" in log.arrays:
-            return log.only(np.delete(np.arange(len(log)), resets)), None
-        blank[resets] = True
-    if not blank.any() or "next_observations" in log.arrays or count_rows(log.arrays["observations"]) != len(log):
-        return log, None
-    flags = {role: flag(log, role, excused=blank) for role in FLAGS if role in log.arrays}
-    flagged = np.any([np.zeros(len(log), bool), *(flags[role] for role in flags if role != "first")], 0)
-    closing = flagged | np.append(False, flagged[:-1]) | boundaries(log)
-    closing[-1] = True
-    final = blank & closing & np.append(False, ~blank[:-1])
-    require_finite(log, "observations")
-    require_finite(log, "actions", excused=final)
-    if "rewards" in log.arrays and (rewarded := final & (np.nan_to_num(log.arrays["rewards"]) != 0)).any():
-        log.refuse(int(rewarded.argmax()), "there is a reward but no action. Put each reward beside its action.")
-    for role in flags.keys() - {"first"}:
-        flags[role][:-1] |= flags[role][1:] & final[1:]
-    steps = np.flatnonzero(~final).astype(np.int32)
-    return log.with_arrays(**flags).only(steps).with_arrays(observations=log.arrays["observations"]), steps
-
-
-def marked_endings(log: Log, episode_length: int | None) -> np.ndarray:
-    terminated, truncated, done = (flag(log, role) for role in FLAGS[:3])
-    present = log.arrays.keys() & FLAGS[:3]
-    endings = np.zeros(len(log), np.int8)
-    marked = boundaries(log)
-    endings[marked] = Ending.TRUNCATED if present else Ending.UNEXPLAINED
-    # Ids end with the log, or with a stream, whether or not the episode did.
-    tails = np.append(np.diff(log.arrays.get("stream", endings * 0)) != 0, True)
-    if present and (terminated | truncated | done)[marked & ~tails].all():
-        endings[tails] = Ending.UNFINISHED
-    else:
-        endings[tails & ~marked] = Ending.UNFINISHED if present else Ending.UNEXPLAINED
-    if present in ({"terminated"}, {"done"}):
-        endings[terminated | done] = Ending.DONE
-    elif present == {"done", "truncated"}:
-        endings[done], endings[truncated] = Ending.TERMINATED, Ending.TRUNCATED
-    elif present == {"done", "terminated"}:  # d3rlpy's stock files also flag the row before a termination
-        endings[done], endings[done & terminated] = Ending.TRUNCATED, Ending.TERMINATED
-    else:
-        endings[done | truncated], endings[terminated] = Ending.TRUNCATED, Ending.TERMINATED
-    if episode_length:
-        rows = np.arange(1, len(log) + 1)
-        began = np.maximum.accumulate(np.append(0, np.where(endings, rows, 0)[:-1]))
-        due = (rows - began) % episode_length == 0
-        endings[due & (endings != Ending.TERMINATED)] = Ending.TRUNCATED
-    return endings
 
 
 def placed_steps(log: Log, endings: np.ndarray) -> np.ndarray:

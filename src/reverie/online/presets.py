@@ -70,6 +70,7 @@ LAPTOP: Options = {
     "learning_rate": 1e-3,
     "learning_rate_decay": 0.9,
     "warmup_updates": 50,
+    "vector_weight": 128,  # shared among the entries
 }
 LAPTOP_CONTINUOUS: Options = {"train_ratio": 64, "actor_entropy": 3e-4, "discount": 0.99, "free_nats": 0.2}
 LAPTOP_PIXELS: Options = {
@@ -99,7 +100,7 @@ STORM_LAPTOP: Options = {
         "imagination_horizon": 12,
     },
     **{"act_on": "posterior", "separate_episodes": True, "textbook_return": True, "soft_endings": True},
-    **{"discount": 0.997, "free_nats": 0, "representation_weight": 0.01},
+    **{"discount": 0.997, "free_nats": 0, "representation_weight": 0.01, "vector_weight": 8000},
     **{"learning_rate": 2e-3, "actor_critic_learning_rate": 1e-3, "learning_rate_decay": 0.9, "actor_entropy": 3e-3},
 }
 STORM_LAPTOP_CONTINUOUS: Options = {"discount": 0.99}
@@ -112,33 +113,19 @@ STORM_LAPTOP_PIXELS: Options = {
     "latents": 32,
 }
 
+DREAMER_TABLES = LAPTOP, LAPTOP_CONTINUOUS, LAPTOP_PIXELS
+STORM_TABLES = STORM_LAPTOP, STORM_LAPTOP_CONTINUOUS, STORM_LAPTOP_PIXELS
+
 
 def laptop_options(
-    size: str | None, observations: "ObservationLayout | None", actions: "ActionLayout | None"
+    tables: tuple[Options, Options, Options], observations: "ObservationLayout | None", actions: "ActionLayout | None"
 ) -> Options:
-    """Settings that learn in minutes on a CPU, chosen from the task's spaces."""
-    options = dict(LAPTOP)
-    if actions and actions.reals:
-        options |= LAPTOP_CONTINUOUS
-    if observations and observations.image:
-        options |= LAPTOP_PIXELS
-    if observations and observations.vector_width:
-        # The loss is a sum over entries. With few of them it would be lost beside the divergences.
-        options["vector_weight"] = max(1, 128 / observations.vector_width)
-    if size:
-        options["learning_rate"] *= LAPTOP["width"] / WIDTHS[size]
-    return options
-
-
-def storm_laptop_options(observations: "ObservationLayout | None", actions: "ActionLayout | None") -> Options:
-    options = dict(STORM_LAPTOP)
-    if actions and actions.reals:
-        options |= STORM_LAPTOP_CONTINUOUS
-    if observations and observations.image:
-        options |= STORM_LAPTOP_PIXELS
-    if observations and observations.vector_width:
-        options["vector_weight"] = max(1, 8000 / observations.vector_width)
-    return options
+    """Settings that learn in minutes on a CPU: the first table, with the others for continuous actions and images."""
+    options = tables[0] | (tables[1] if actions and actions.reals else {})
+    options |= tables[2] if observations and observations.image else {}
+    # The loss is a sum over entries. With few of them it would be lost beside the divergences.
+    entries = observations.vector_width if observations else 0
+    return options | {"vector_weight": max(1, options["vector_weight"] / entries) if entries else 1}
 
 
 def config_class(agent: Any) -> type[OnlineConfig]:
@@ -165,15 +152,17 @@ def resolve(
     if agent == "storm":
         if given.get("size") or preset not in (None, "atari100k"):
             raise ReverieError("STORM has one published setting. Give --preset atari100k, or no preset or size.")
-        base = STORM | (STORM_ATARI if preset else storm_laptop_options(observations, actions))
+        base = STORM | (STORM_ATARI if preset else laptop_options(STORM_TABLES, observations, actions))
     else:
-        base = PRESETS[preset] if preset else laptop_options(given.get("size"), observations, actions)
+        base = PRESETS[preset] if preset else laptop_options(DREAMER_TABLES, observations, actions)
         size = given.get("size") or base.get("size")
+        if size and not preset:
+            base["learning_rate"] *= LAPTOP["width"] / WIDTHS[size]
         base, given = base | (published_size(WIDTHS[size]) if size else {}), {**given, "size": size}
-    foreign = option_names(DreamerTrainConfig) - option_names(CONFIGS[agent])
+    taken = base.keys() & option_names(CONFIGS[agent])
     if preset and suite != preset_suite(preset):  # another environment takes the agent's settings alone
-        foreign |= {field.name for field in fields(EnvConfig)}
-    return from_options(CONFIGS[agent], {name: base[name] for name in base.keys() - foreign} | dict(given))
+        taken -= {field.name for field in fields(EnvConfig)}
+    return from_options(CONFIGS[agent], {name: base[name] for name in taken} | dict(given))
 
 
 def preset_suite(preset: str) -> str:

@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from reverie.core.codecs import ActionLayout, Observations
 from reverie.core.compilation import compiled_in_place
-from reverie.core.trees import Packed, filled, named_arrays
+from reverie.core.trees import Packed, filled, host_zeros, named_arrays
 from reverie.envs.stream import Step
 from reverie.errors import ReverieError
 from reverie.online.algorithm import Algorithm, Metrics, RecordingController, ReplayPlan, random_actions
@@ -63,7 +63,8 @@ class Trainer:
 
         state = algorithm.initial_state(agent)
         controller = algorithm.controller(state)
-        self._acting = jax.jit(lambda: controller.initial_state(len(example.reward)))()
+        # Zeros will do, since every stream starts with is_first.
+        self._acting = host_zeros(lambda: controller.initial_state(len(example.reward)))
         memory = jax.eval_shape(controller.memory, self._acting.latent)
         self.replay = allocate_replay(Row(example, self._acting.action.T, memory), config.run, algorithm.plan)
 

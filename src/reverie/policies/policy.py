@@ -1,7 +1,7 @@
 """A controller between the codecs: what users load and call."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -55,6 +55,9 @@ def _act(
     return unpacked.act(state, observations, is_first, jax.random.fold_in(key, count), greedy)
 
 
+_key = lru_cache(maxsize=8)(jax.random.key)
+
+
 class Policy:
     """A trained policy: raw observations in, members of the action space out. It needs no environment.
 
@@ -76,24 +79,29 @@ class Policy:
         """The name and keywords of that environment. None for a policy that was trained offline."""
         self._controller = jax.device_put(Packed.of(controller))
         self._observations, self._actions = observations, actions
-        self._start = self.initial_state(1)
         self.reset(seed=0)
 
     @property
     def controller(self) -> Any:
         return self._controller.unpack()
 
+    @cached_property
+    def _start(self) -> PolicyState:
+        return self.initial_state(1)
+
     def with_controller(self, controller: Controller) -> "Policy":
         return Policy(controller, self._observations, self._actions, self.env_config, self.trained_in)
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode so far. With a seed, also restart the random numbers."""
-        self._state = self._start
+        self._state: PolicyState | None = None
         if seed is not None:
-            self._key, self._calls = jax.random.key(checked("seed", seed, Seed)), 0
+            self._seed, self._calls = checked("seed", seed, Seed), 0
 
     def __call__(self, observation: Any, *, greedy: bool = False) -> Any:
-        (action,), self._state = self.step_lists(self._state, [observation], self._key, self._calls, greedy=greedy)
+        (action,), self._state = self.step_lists(
+            self._state or self._start, [observation], _key(self._seed), self._calls, greedy=greedy
+        )
         self._calls += 1
         return action
 

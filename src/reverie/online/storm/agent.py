@@ -81,8 +81,9 @@ class HistoryController(eqx.Module):
         past_key, latent_key, actor_key = jax.random.split(key, 3)
         newest, _ = model.encode(observations, self.statistics)
         frames = jnp.minimum(config.history, jnp.where(is_first & config.separate_episodes, 0, frames)) + 1
+        action = jnp.where(is_first, 0, state.action)  # the one that a reset ignored, as replay stores it
         history = History(
-            jnp.concatenate([logits[1:], newest[None]]), jnp.concatenate([actions[1:], state.action[None]]), frames
+            jnp.concatenate([logits[1:], newest[None]]), jnp.concatenate([actions[1:], action[None]]), frames
         )
 
         positions = jnp.maximum(0, jnp.arange(config.history)[:, None] - (config.history + 1 - frames))
@@ -91,7 +92,7 @@ class HistoryController(eqx.Module):
         z = model.sampled(newest if config.act_on == "posterior" else model.prior(h), latent_key)
         policy = self.actor(jnp.concatenate([z, h]))
         action = policy.mode() if greedy else policy.sample(actor_key)
-        if config.act_on == "prior":  # with no history there is nothing to act on
+        if config.act_on == "prior" and not greedy:  # with no history there is nothing to act on
             action = jnp.where(frames > 1, action, random_actions(self.actor.layout, len(frames), actor_key))
         return PolicyState(history, action)
 

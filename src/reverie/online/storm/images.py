@@ -15,8 +15,9 @@ from jaxtyping import Array, Float, UInt8
 from reverie.core.codecs import IMAGE_STRIDE
 from reverie.core.convolutions import Images
 from reverie.core.layers import Activations, Rng, constant, product
-from reverie.online.storm.convolutions import Kernel, Layer, doubling, halving, in_groups
+from reverie.online.storm.convolutions import Layer, doubling, halving, in_groups
 from reverie.online.storm.layers import uniform
+from reverie.online.storm.winograd import Kernel
 
 
 class Statistics(NamedTuple):

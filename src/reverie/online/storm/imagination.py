@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import optimization_barrier
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie.core.distributions import SymlogTwoHot
 from reverie.core.layers import Activations, product, sigmoid
@@ -90,7 +90,9 @@ def imagine(
     context: Sequences,
     config: StormLearnerConfig,
     key: PRNGKeyArray,
+    last_trained: Int[Array, ""] | None = None,
 ) -> Dream:
+    """Short episodes train only the first positions. A rollout that outlasts them stays at the `last_trained`."""
     model, (actor, critic), horizon = agent.model, agent.behaviour, config.imagination_horizon
     (length, batch), sees_newest = context.steps.reward[1:].shape, model.config.act_on == "posterior"
     context_key, start_key, step_key = jax.random.split(key, 3)
@@ -98,7 +100,7 @@ def imagine(
     z, newest = jnp.split(
         model.sampled(model.encode(window.observations, statistics)[0], context_key), [length * batch], 1
     )
-    positions = model.positions(jnp.pad(window.is_first, ((0, horizon - 1), (0, 0))))
+    positions = model.positions(jnp.pad(window.is_first, ((0, horizon - 1), (0, 0)))).clip(max=last_trained)
     h, caches = model.transformer(z, window.actions, positions[:length], outputs=1)
     h = jnp.where(positions[length] > 0, h, 0)
     start = State(newest if sees_newest else model.sampled(model.prior(h), start_key), h)

@@ -119,7 +119,8 @@ class StormLearner:
         metrics["gradient_norm"] = optax.tree.norm(gradients)
 
         state = state._replace(agent=StormAgent(model, behaviour), statistics=statistics)
-        gradients, pending, report = self.imagined_gradients(state, batch.contexts, alpha, dream_key)
+        last_trained = jnp.maximum(0, model.positions(batch.windows.steps.is_first).max() - 1)
+        gradients, pending, report = self.imagined_gradients(state, batch.contexts, alpha, dream_key, last_trained)
         behaviour, moments = stepped(1, behaviour, gradients)
         slow_critic = optax.incremental_update(behaviour.critic, state.slow_critic, self.config.slow_critic_rate)
         metrics |= report.metrics | {"actor_critic_gradient_norm": optax.tree.norm(gradients)}
@@ -131,11 +132,16 @@ class StormLearner:
         )
 
     def imagined_gradients(
-        self, state: StormState, contexts: Sequences, alpha: Scalar, key: PRNGKeyArray
+        self,
+        state: StormState,
+        contexts: Sequences,
+        alpha: Scalar,
+        key: PRNGKeyArray,
+        last_trained: Array | None = None,
     ) -> tuple[ActorCritic, tuple[Any, ...], Report]:
         """The gradient of the actor-critic's loss, and that of the optimistic loss."""
         model, behaviour = state.agent
-        dream = imagine(state.agent, state.statistics, state.slow_critic, contexts, self.config, key)
+        dream = imagine(state.agent, state.statistics, state.slow_critic, contexts, self.config, key, last_trained)
         seen = dream.rollout.appraisal
         returns = self._returns(dream.rollout, seen.value, dream.final.value)
         slow_returns = self._returns(dream.rollout, seen.slow_value, dream.final.slow_value)
