@@ -8,8 +8,9 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: $(VENV)/.core  ## Train on CartPole, into a new folder under runs/
 	$(BIN)/reverie train CartPole-v1
 
+# Most of the tests' time is compilation.
 test: $(VENV)/.dev  ## Every quick test; those of an extra that is not installed are skipped
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

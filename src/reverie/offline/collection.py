@@ -69,10 +69,8 @@ class Collector:
         config, simulator = self._config, self._simulator
         rng = np.random.default_rng(config.recording.seed)
         controller = RecurrentController(simulator.observations.layout, simulator.actions.layout, config.ppo, rng)
-        snapshots, updates = (
-            [Snapshot(0, controller, np.nan)],
-            -(-config.recording.train_steps // config.ppo.update_steps),
-        )
+        snapshots = [Snapshot(0, controller, np.nan)]
+        updates = config.ppo.whole_updates(config.recording.train_steps) // config.ppo.update_steps
         if not updates:
             return snapshots
         state = Packed.of(jax.jit(self._ppo.initial_state)(controller, simulator, self._start_key))

@@ -134,8 +134,8 @@ class RSSM(eqx.Module):
         """The posterior state and logits at every step, given the action that led to it. Columns are time-major."""
         length, dtype = len(is_first), state.h.dtype
 
-        # Keeping every intermediate for the backward pass costs more than repeating all but the matrix products.
-        @partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
+        # Keeping every intermediate for the backward pass costs more than repeating all but the dense products.
+        @partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.dots_with_no_batch_dims_saveable)
         def step(state: Latent, row: tuple[Array, ...]) -> tuple[Latent, tuple[Latent, Activations]]:
             action, evidence, is_first, uniform = row
             h = self.core(jax.tree.map(lambda x: jnp.where(is_first, 0, x), state), action)
