@@ -113,6 +113,14 @@ def test_resuming_raises_the_budget_and_nothing_else(run, tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["steps"] == 704
 
 
+def test_a_run_without_its_checkpoint_is_not_started_over(run, tmp_path):
+    copy = reverie.load_run(shutil.copytree(run.path, tmp_path / "copy"))
+    (copy.path / "checkpoint.npz").unlink()
+    with pytest.raises(ReverieError, match=r"checkpoint\.npz does not exist"):
+        reverie.resume(copy, quiet=True)
+    np.testing.assert_equal(weights(copy), weights(run))
+
+
 def nearness(observation, action, next_observation):
     return -jnp.abs(next_observation[0] - 0.5)
 

@@ -215,7 +215,7 @@ def test_a_stored_name_is_never_imported(copy):
 
 
 def test_two_writers_cannot_share_a_run(copy):
-    with RunFolder(copy).writing(), pytest.raises(ReverieError, match="Another process"):
+    with RunFolder(copy).writing(new=False), pytest.raises(ReverieError, match="Another process"):
         reverie.resume(copy, steps=400)
 
 

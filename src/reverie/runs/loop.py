@@ -17,7 +17,7 @@ from reverie.policies.evaluation import Evaluation
 from reverie.policies.policy import Controller
 from reverie.runs.folder import RunFolder
 from reverie.runs.interrupts import deferred_interrupts
-from reverie.runs.metrics import MetricLog
+from reverie.runs.metrics import MetricLog, read_metrics
 from reverie.runs.progress import Display
 from reverie.storage import Stored, open_arrays, save_arrays
 
@@ -151,7 +151,8 @@ class Loop:
             display.update(position.steps, force=True)
 
     def _restore(self) -> Position:
-        if not self.folder.checkpoint.exists():
+        # A run that has logged anything has had a checkpoint. Starting over would replace its policy.
+        if not (self.folder.checkpoint.exists() or read_metrics(self.folder)):
             return Position()
         with open_arrays(self.folder.checkpoint, "checkpoint") as (header, stored):
             self.work.restore(stored)
