@@ -14,10 +14,11 @@ import numpy as np
 
 from reverie.api.env_records import record_of, recorded_id, recorded_kwargs
 from reverie.api.evaluators import periodic_evaluator
-from reverie.api.policies import described_spaces, save_policy, stored_spaces
+from reverie.api.policies import save_policy
 from reverie.api.runs import Run, adjusted_options, vacant_folder
 from reverie.core.codecs import ActionCodec, ObservationCodec
 from reverie.core.options import checked_options, to_options
+from reverie.core.spaces import described_spaces, stored_spaces
 from reverie.core.trees import count_parameters
 from reverie.data import files
 from reverie.data.dataset import Dataset, Ending

@@ -14,11 +14,12 @@ from reverie.api.agents import build_agent, build_algorithm
 from reverie.api.env_records import record_of, recorded_id, source_to_resume
 from reverie.api.evaluators import periodic_evaluator, require_matching_spaces
 from reverie.api.own_models import ModelFactory, own_model
-from reverie.api.policies import save_policy, stored_spaces
+from reverie.api.policies import save_policy
 from reverie.api.runs import Run, adjusted_options, vacant_folder
 from reverie.core.codecs import ActionCodec, ObservationCodec
 from reverie.core.compilation import default_precision
 from reverie.core.options import from_options, to_options
+from reverie.core.spaces import stored_spaces
 from reverie.core.trees import count_parameters
 from reverie.envs.source import EnvLike, EnvSource, import_attribute, suite_of
 from reverie.envs.stream import EnvStream

@@ -8,9 +8,9 @@ from reverie.api.agents import build_agent, build_algorithm
 from reverie.api.env_records import source_to_evaluate
 from reverie.api.evaluators import suited
 from reverie.api.own_models import ModelFactory, own_model
-from reverie.core import spaces
 from reverie.core.codecs import ActionCodec, ObservationCodec
 from reverie.core.options import Count, Seed, checked, from_options
+from reverie.core.spaces import described_spaces, stored_spaces
 from reverie.core.trees import filled, named_arrays
 from reverie.envs.config import EnvConfig
 from reverie.envs.source import EnvLike
@@ -21,14 +21,6 @@ from reverie.policies.policy import Controller, Policy
 from reverie.ppo.network import RecurrentController
 from reverie.runs.folder import RunFolder, is_offline
 from reverie.storage import Location, open_arrays, save_arrays
-
-
-def described_spaces(owner: Any) -> dict[str, Any]:
-    return {name: spaces.describe(getattr(owner, name)) for name in ("observation_space", "action_space")}
-
-
-def stored_spaces(header: Mapping[str, Any]) -> tuple[Any, Any]:
-    return spaces.rebuild(header["observation_space"]), spaces.rebuild(header["action_space"])
 
 
 def save_policy(path: Path, description: Mapping[str, Any], policy: Policy, controller: Controller) -> None:

@@ -1,6 +1,6 @@
 """Walking, rebuilding and describing Gymnasium spaces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple, TypeAlias
@@ -115,3 +115,11 @@ def rebuild(description: dict[str, Any]) -> spaces.Space:
             low, high = (np.broadcast_to(np.asarray(bound, dtype), shape) for bound in (low, high))
             return spaces.Box(low, high, dtype=dtype)
     raise ReverieError(f"The stored space {description} is not understood. Upgrade Reverie.")
+
+
+def described_spaces(owner: Any) -> dict[str, Any]:
+    return {name: describe(getattr(owner, name)) for name in ("observation_space", "action_space")}
+
+
+def stored_spaces(header: Mapping[str, Any]) -> tuple[Any, Any]:
+    return rebuild(header["observation_space"]), rebuild(header["action_space"])

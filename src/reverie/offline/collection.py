@@ -80,8 +80,7 @@ class Collector:
             simulator.raise_failure()
             require_finite(jax.device_get(metrics), count)
             recent = np.append(recent, np.asarray(returns)[np.asarray(ended)])[-config.ppo.envs :]
-            if count == 1:
-                display.restart_clock()
+            display.note_update()
             if recent.size:
                 display.returns["return"] = recent.mean()
             steps = count * config.ppo.update_steps

@@ -54,7 +54,7 @@ class ModelTraining:
         start_key, self._key = jax.random.split(jax.random.key(config.run.seed ^ 0x5EED))
         controller = initial_controller(ensemble, rules, config)
         self._state = Packed.of(jax.jit(self._ppo.initial_state)(controller, simulator, start_key))
-        self._update, self._compiled = compiled_in_place(self._traced_update), False
+        self._update = compiled_in_place(self._traced_update)
 
     @property
     def controller(self) -> RecurrentController:
@@ -76,9 +76,7 @@ class ModelTraining:
             for _ in range(episodes):
                 journal.average({"imagined/episode_return": mean})
             journal.show_return("imagined", mean)
-        if not self._compiled:
-            self._compiled = True
-            journal.display.restart_clock()
+        journal.display.note_update()
 
     def totals(self, steps: int) -> dict[str, float]:
         return {"frames": steps, "updates": steps // self._config.ppo.update_steps}

@@ -19,7 +19,6 @@ class Interaction:
     def __init__(self, trainer: Trainer, stream: EnvStream, first: Step, config: OnlineConfig, alpha: Schedule) -> None:
         self._trainer, self._stream, self._first, self._config, self._alpha = trainer, stream, first, config, alpha
         self._actions: np.ndarray | None = None
-        self._compiled = False
 
     @property
     def controller(self) -> Controller:
@@ -44,9 +43,7 @@ class Interaction:
         metrics = self._trainer.update(alpha, journal.steps / self._config.run.steps)
         require_finite(metrics, self._trainer.counters.updates)
         journal.average(metrics if self._config.optimism.optimism == "none" else {**metrics, "optimism/alpha": alpha})
-        if not self._compiled:
-            self._compiled = True
-            journal.display.restart_clock()
+        journal.display.note_update()
 
     def totals(self, steps: int) -> dict[str, float]:
         return {"frames": steps * self._config.env.frames_per_step, "updates": self._trainer.counters.updates}

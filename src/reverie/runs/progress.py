@@ -42,7 +42,7 @@ class Display:
         )
         self._task = self._bar.add_task("", total=total)
         self._history: deque[tuple[float, int]] = deque()
-        self._shown = -float("inf")
+        self._shown, self._has_updated = -float("inf"), False
         self.returns: dict[str, float] = {}
         """The latest returns to show, by label."""
 
@@ -58,9 +58,11 @@ class Display:
     def say(self, message: str) -> None:
         self._console.print(message, soft_wrap=True)
 
-    def restart_clock(self) -> None:
-        """Forget the speed so far, which says nothing about what follows."""
-        self._history.clear()
+    def note_update(self) -> None:
+        """The first update is compiled, so the speed until then says nothing about what follows, and is forgotten."""
+        if not self._has_updated:
+            self._has_updated = True
+            self._history.clear()
 
     def update(self, steps: int, force: bool = False) -> None:
         now = time.monotonic()

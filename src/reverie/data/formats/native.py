@@ -15,7 +15,7 @@ def write_native(data: Dataset, path: Path) -> None:
     def numbered(arrays: Any, space: Any) -> dict[str, Any]:
         return {str(index): array for index, (_, array) in enumerate(leaf_arrays(arrays, space, "data"))}
 
-    header = {name: spaces.describe(getattr(data, name)) for name in ("observation_space", "action_space")}
+    header = spaces.described_spaces(data)
     save_arrays(
         path,
         "dataset",
@@ -30,7 +30,7 @@ def write_native(data: Dataset, path: Path) -> None:
 
 def read_native(path: Path) -> Dataset:
     with open_arrays(path, "dataset") as (header, stored):
-        observed, played = (spaces.rebuild(header[name]) for name in ("observation_space", "action_space"))
+        observed, played = spaces.stored_spaces(header)
 
         def nest(group: str, space: Any) -> Any:
             parts = enumerate(spaces.leaves(space, "data"))
