@@ -12,8 +12,8 @@ import numpy as np
 from turns import DEVICE, HEADER, compare, parser_for, worker
 
 from reverie.api.agents import build_agent
-from reverie.core.codecs import ActionLayout, ObservationLayout
 from reverie.core.compilation import compiled_in_place, default_precision
+from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.envs.stream import Step
 from reverie.online.learner import Learner
 from reverie.online.presets import resolve

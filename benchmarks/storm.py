@@ -10,7 +10,7 @@ import numpy as np
 from turns import DEVICE, HEADER, compare, parser_for, worker
 
 from reverie.api.agents import build_agent, build_algorithm
-from reverie.core.codecs import ActionLayout, ObservationLayout
+from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.envs.stream import Step
 from reverie.online.presets import resolve
 from reverie.online.replay import Row

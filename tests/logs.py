@@ -12,6 +12,7 @@ TINY_OFFLINE = {
     **{"models": 3, "model_width": 16, "model_depth": 1, "model_updates": 60, "model_batch_size": 32},
     **{"envs": 8, "rollout_length": 8, "epochs": 1, "minibatches": 2, "recurrent_size": 8, "width": 8},
 }
+QUICK_OFFLINE = TINY_OFFLINE | {"steps": 640, "quiet": True, "report": False}
 
 
 def counting(lengths=(3, 5, 2), terminal=(True, False, True)):

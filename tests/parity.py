@@ -5,9 +5,10 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from tiny import task_for
 
 from reverie.api.agents import build_agent
-from reverie.core.codecs import ActionLayout, ObservationLayout
+from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.core.returns import ReturnRange
 from reverie.core.trees import filled
 from reverie.envs.stream import Step
@@ -102,7 +103,7 @@ def load(case):
     options = {"preset": "dmc-proprio", "optimism": "none", "precision": "float32", "warmup_updates": 0}
     config = resolve({**options, **SIZES, "learning_rate": rate, "batch_size": 3, "sequence_length": 7})
     learner = Learner(config.learner, config.optimism)
-    state = learner.initial_state(build_agent(config, *LAYOUTS[case], rng=None))
+    state = learner.initial_state(build_agent(config, task_for(config, *LAYOUTS[case]), rng=None))
     networks = filled({"agent": state.agent, "slow_critic": state.slow_critic}, convert(recorded, "weights"))
     return_range = ReturnRange(recorded["weights/normaliser/lo"], recorded["weights/normaliser/hi"])
 

@@ -1,5 +1,7 @@
 """Small environments whose right answers are known."""
 
+import itertools
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -56,6 +58,18 @@ class Counter(gym.Env):
         return np.array([self.count], float), self.count, over and self.terminal, over and not self.terminal, {}
 
 
+class Numbered(Counter):
+    """Shows, and pays, a number that no other step has."""
+
+    numbers = itertools.count(1)
+
+    def reset(self, **kwargs):
+        return np.array([next(self.numbers)], float), super().reset(**kwargs)[1]
+
+    def step(self, action):
+        return np.array([number := next(self.numbers)], float), number, *super().step(action)[2:]
+
+
 class Nested(gym.Env):
     """Every kind of space at once. It refuses an action outside its space."""
 
@@ -76,3 +90,40 @@ class Nested(gym.Env):
         assert self.action_space.contains(action)
         self.count += 1
         return self.observation_space.sample(), action["move"][0], self.count == 6, False, {}
+
+
+class Gate(gym.Env):
+    """One of 5 actions is barred in turn, and would pay best. It raises on that one. `via` is where its mask goes."""
+
+    action_space = spaces.Discrete(5)
+
+    def __init__(self, via="info"):
+        self.via, self.observation_space = via, spaces.Discrete(5)
+        if via == "observation":
+            self.observation_space = spaces.Dict(turn=spaces.Discrete(5), action_mask=spaces.Box(0, 1, (5,)))
+        if via == "method":
+            self.action_masks = lambda: [action != self.turn for action in range(5)]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = 0
+        return self.next_turn()
+
+    def step(self, action):
+        assert action != self.turn, "an illegal action"
+        self.count += 1
+        observation, info = self.next_turn()
+        return observation, float(action), False, self.count == 7, info
+
+    def next_turn(self):
+        self.turn = int(self.np_random.integers(5))
+        mask = (np.arange(5) != self.turn).astype(np.int8)
+        if self.via == "observation":
+            return {"turn": self.turn, "action_mask": mask.astype(np.float32)}, {}
+        return self.turn, {"action_mask": mask} if self.via == "info" else {}
+
+
+class Fragile(Counter):
+    def step(self, action):
+        assert self.calls < 5, "worn out"
+        return super().step(action)

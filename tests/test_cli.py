@@ -11,7 +11,7 @@ from tiny import TINY
 from reverie.cli import main
 
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in TINY.items()]
-FLAGS += ["--envs=2", "--train-ratio=4", "--eval-episodes=2"]
+FLAGS += ["--envs=2", "--train-ratio=4", "--eval-episodes=2", "--no-report"]
 
 
 def test_train_resume_and_evaluate(tmp_path, capsys):
@@ -22,7 +22,7 @@ def test_train_resume_and_evaluate(tmp_path, capsys):
     kwargs = ["--env-kwargs", '{"max_episode_steps": 6}']
     trained = result("train", "CartPole-v1", "--out", tmp_path, "--steps=100", "--action-repeat=2", *kwargs, *FLAGS)
     assert (trained["steps"], trained["frames"], trained["eval_return"]) == (100, 200, 6)
-    assert result("resume", tmp_path, "--steps", 150)["steps"] == 150
+    assert result("resume", tmp_path, "--steps", 150, "--no-report")["steps"] == 150
     scores = result("evaluate", tmp_path, "--episodes", 3)
     assert (scores["returns"], scores["lengths"]) == ([6, 6, 6], [3, 3, 3])
 
@@ -64,7 +64,13 @@ def test_progress_is_a_live_bar_on_a_terminal():
         ("train CartPole-v1 --steps 100000000000 --replay-capacity 100000000000", "replay_capacity to at most"),
         ("train CartPole-v1 --out taken", "never overwritten"),
         ("train CartPole-v1 --out taken/notes.txt/run", "Cannot write"),
-        ("train", "ENV"),
+        ("train", "No ENV"),
+        ("train CartPole-v1 --rows 5", "Give --data"),
+        ("train --config taken/notes.txt", "not valid TOML"),
+        ("train CartPole-v1 --updates-between-episodes --envs 2", "single environment"),
+        ("sweep taken", "not a file"),
+        ("report taken", "not a run"),
+        ("inspect nothing.csv", "does not exist"),
         ("resume taken", "not a run"),
         ("evaluate taken", "does not exist"),
         ("evaluate taken/notes.txt", "damaged"),

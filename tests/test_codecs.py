@@ -1,38 +1,16 @@
 import json
+from functools import reduce
 
 import numpy as np
 import pytest
+from generated import nested_spaces
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 from hypothesis import given
-from hypothesis import strategies as st
 
 from reverie import ReverieError
-from reverie.core.codecs import ActionCodec, ObservationCodec
+from reverie.core.codecs import ActionCodec, Codecs, ObservationCodec
 from reverie.core.spaces import describe, rebuild
-
-shapes = st.lists(st.integers(1, 3), max_size=2).map(tuple)
-simple_spaces = st.one_of(
-    st.builds(
-        lambda low, span, shape, dtype: spaces.Box(low, low + span, shape, dtype),
-        st.integers(-50, 50),
-        st.integers(1, 50),
-        shapes,
-        st.sampled_from([np.float32, np.float64, np.int32]),
-    ),
-    st.builds(
-        spaces.Discrete, st.integers(1, 5), start=st.integers(-3, 3), dtype=st.sampled_from([np.int64, np.int32])
-    ),
-    st.builds(spaces.MultiBinary, st.integers(1, 4)),
-    st.lists(st.integers(1, 4), min_size=1, max_size=3).map(lambda n: spaces.MultiDiscrete(n, start=[-1] * len(n))),
-)
-nested_spaces = st.recursive(
-    simple_spaces,
-    lambda parts: (
-        st.lists(parts, min_size=1, max_size=3).map(spaces.Tuple)
-        | st.dictionaries(st.sampled_from("zyx"), parts, min_size=1).map(spaces.Dict)
-    ),
-    max_leaves=5,
-)
 
 
 @given(nested_spaces)
@@ -111,5 +89,43 @@ def test_a_bad_observation_is_named(observation, message):
 def test_unsupported_spaces_are_refused_by_name():
     with pytest.raises(ReverieError, match="'mission' is a Text space"):
         ObservationCodec(spaces.Dict(mission=spaces.Text(9)))
-    with pytest.raises(ReverieError, match="unbounded"):
-        ActionCodec(spaces.Box(0, np.inf, (1,)))
+    with pytest.raises(ReverieError, match="levels of nesting"):
+        ActionCodec(reduce(lambda space, _: spaces.Tuple([space]), range(70), spaces.Discrete(2)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_unbounded_actions_are_finite_and_span_ten(dtype):
+    top = np.finfo(dtype).max
+    space = spaces.Box(
+        np.array([-np.inf, 5, -np.inf, -top, 1], dtype), np.array([np.inf, np.inf, 0, top, 3], dtype), dtype=dtype
+    )
+    codec, encoded = ActionCodec(space), np.repeat([[-1], [0.2], [1]], 5, 1)
+    actions = np.array(codec.decode(encoded))
+    np.testing.assert_allclose(actions[[0, 2]], [[-10, 5, -10, -10, 1], [10, 15, 0, 10, 3]], atol=0.02)
+    np.testing.assert_allclose(codec.to_vectors(actions), encoded, atol=1e-6)
+
+
+@given(nested_spaces)
+def test_members_survive_both_codecs(space):
+    space.seed(0)
+    members, (observations, actions) = [space.sample() for _ in range(4)], Codecs.of(space, space)
+    batch = concatenate(space, members, create_empty_array(space, 4))
+    for decoded in (observations.decode(observations.encode(members)), actions.decode(actions.to_vectors(batch))):
+        assert all(map(space.contains, decoded))
+        for ours, theirs in zip(decoded, members, strict=True):
+            np.testing.assert_allclose(spaces.flatten(space, ours), spaces.flatten(space, theirs), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (32, 32, 3), (3, 32, 32), (40, 32, 32), (4, 32, 32, 1)])
+def test_cameras_of_any_layout_and_scale_come_back_as_they_were(shape):
+    space = spaces.Dict(eye=spaces.Box(0, 255, shape, np.uint8), depth=spaces.Box(-1, 1, (1, 32, 32)))
+    codec, member = ObservationCodec(space, image_size=32), space.sample()
+    (decoded,) = codec.decode(encoded := codec.encode([member]))
+    assert encoded["image"].shape == (1, 32, 32, 1 + np.prod(shape) // 32**2)
+    np.testing.assert_array_equal(decoded["eye"], member["eye"])
+    np.testing.assert_allclose(decoded["depth"], member["depth"], atol=1 / 254)
+
+
+def test_an_image_on_another_scale_than_declared_is_refused():
+    with pytest.raises(ReverieError, match="holds fractions"):
+        ObservationCodec(spaces.Box(0, 255, (16, 16), np.uint8)).encode([np.full((16, 16), 0.5)])

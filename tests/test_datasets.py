@@ -235,7 +235,7 @@ def test_action_spaces(actions, options, space):
         ({"rewards": np.zeros(9)}, {}, "'rewards' has 9 rows and 'actions' has 10"),
         ({"rewards": np.zeros((10, 2))}, {}, "one number for each step"),
         ({"terminations": np.arange(10)}, {}, "row 2: 'terminations' is 2"),
-        ({"actions": np.array(["left"] * 10)}, {}, "'actions' .* must be numbers"),
+        ({"rewards": np.array(["high"] * 10)}, {}, "'rewards' .* must be numbers"),
         ({"next_observations": np.zeros((10, 3))}, {}, "next observations"),
         ({"actions": np.arange(10)}, {"action_space": spaces.Discrete(4)}, "is 4 in row 4, outside"),
         ({}, {"observation_space": spaces.Box(0, 1, (3,))}, "does not have the shape"),

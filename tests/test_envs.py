@@ -4,12 +4,16 @@ import sys
 from importlib.util import find_spec
 
 import gymnasium as gym
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from tasks import Counter
+from gymnasium.vector import AutoresetMode
+from tasks import Counter, Gate
 
 from reverie import ReverieError
+from reverie.envs.batch import Envs
 from reverie.envs.config import EnvConfig
+from reverie.envs.copies import InTurn
 from reverie.envs.source import EnvSource
 from reverie.envs.stream import EnvStream
 
@@ -21,14 +25,14 @@ def opened(env, kwargs=None, count=1, **config):
     return EnvSource(env, EnvConfig(**config), kwargs).open(count)
 
 
+def stream_of(envs, seed=0):
+    return EnvStream(Envs(InTurn(envs), EnvConfig()), 64, seed)
+
+
 def record(envs, count, limit=9):
-    stream = EnvStream(envs, 64)
-    steps, episodes = [stream.reset(np.random.SeedSequence(0))], []
-    for _ in range(count):
-        step, ended = stream.step(np.ones((len(envs), stream.actions.layout.width)), limit)
-        steps.append(step)
-        episodes += ended
-    return steps, episodes
+    stream = stream_of(envs)
+    ticks = [stream.tick(np.ones((len(envs), stream.codecs.actions.layout.width)), limit) for _ in range(count + 1)]
+    return [tick.step for tick in ticks], [episode for tick in ticks for episode in tick.ended]
 
 
 @pytest.mark.parametrize("terminal", [False, True])
@@ -99,7 +103,6 @@ SHARED = Counter()
         (type("Old", (Counter,), {"reset": lambda self: 0}), None, "cannot be seeded"),
         (lambda: None, None, "got NoneType"),
         (lambda: SHARED, None, "the same environment each time"),
-        (lambda: gym.make_vec("CartPole-v1", 2), None, "vector environment"),
         pytest.param("atari/Pong", None, "Did you mean atari/pong", marks=needs_atari),
         pytest.param("dmc/walker-walk", None, "Did you mean dmc/walker_walk", marks=needs_dmc),
     ],
@@ -116,9 +119,129 @@ def test_a_missing_extra_is_named(env, module, monkeypatch):
         pass
 
 
-def test_a_reward_that_is_not_finite_is_refused():
-    with pytest.raises(ReverieError, match="reward nan"):
-        record([gym.wrappers.TransformReward(Counter(), lambda _: float("nan"))], 1)
+def altered(at, **values):
+    """A `Counter` whose step number `at` returns some other values."""
+
+    class Altered(Counter):
+        def step(self, action):
+            result = dict(
+                zip(("observation", "reward", "terminated", "truncated", "info"), super().step(action), strict=True)
+            )
+            return tuple((result | (values if self.calls == at else {})).values())
+
+    return Altered()
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"reward": np.nan}, "reward nan"),
+        ({"reward": [1, 2]}, r"reward \[1, 2\]"),
+        ({"reward": "high"}, "reward 'high'"),
+        ({"terminated": np.zeros(2, bool)}, "terminated flag"),
+        ({"observation": [np.inf]}, "'observation' holds NaN or infinity"),
+        ({"observation": np.zeros(2)}, r"'observation' has shape \(2,\), but its space declares shape \(1,\)"),
+        ({"extra": 0}, "five values"),
+    ],
+)
+def test_a_bad_value_is_named_with_its_step(values, message):
+    with pytest.raises(ReverieError, match=f"At step 5: .*{message}"):
+        record([altered(5, **values)], 9)
+
+
+def lanes_of(stream, ticks, limit=99):
+    """What each environment showed, as (count, is_first, is_last)."""
+    lanes = [[] for _ in range(len(stream))]
+    for _ in range(ticks):
+        step, moved, _ = stream.tick(np.ones((len(stream), 2)), limit)
+        for lane in np.flatnonzero(moved):
+            lanes[lane].append((step.observation["reals"][lane, 0], step.is_first[lane], step.is_last[lane]))
+    return lanes
+
+
+class InJax(gym.vector.VectorWrapper):
+    def step(self, actions):
+        *arrays, info = self.env.step(actions)
+        return *map(jnp.asarray, arrays), info
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("limit", [1, 99])
+def test_a_vector_environment_gives_whole_episodes_in_every_mode(mode, limit):
+    vector = gym.vector.SyncVectorEnv([lambda: Counter(3), lambda: Counter(5, True)], copy=False, autoreset_mode=mode)
+    with EnvSource(InJax(vector), EnvConfig()).batch(7) as envs:
+        lanes = lanes_of(EnvStream(envs, 64, 0), 40, limit)
+    for rows, length in zip(lanes, (3, 5), strict=True):
+        assert len(rows) > 12
+        assert rows == [(n % (length + 1), n % (length + 1) == 0, n % (length + 1) == length) for n in range(len(rows))]
+
+
+def test_workers_give_the_same_steps_and_pass_on_a_crash():
+    def played(workers):
+        with EnvSource(lambda: gym.make("CartPole-v1"), EnvConfig()).batch(3, workers) as envs:
+            return lanes_of(EnvStream(envs, 64, 0), 30)
+
+    assert played(2) == played(0)
+    crashing = EnvSource(lambda: gym.wrappers.TransformReward(Counter(), lambda r: 1 / (r - 2)), EnvConfig())
+    with pytest.raises(ZeroDivisionError), crashing.batch(1, 1) as envs:
+        lanes_of(EnvStream(envs, 64, 0), 5)
+
+
+@pytest.mark.parametrize("via", ["info", "method", "observation", "vector"])
+def test_masks_are_found_wherever_they_are_given(via):
+    env = (
+        gym.vector.SyncVectorEnv([Gate] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+        if via == "vector"
+        else lambda: Gate(via)
+    )
+    with EnvSource(env, EnvConfig()).batch(2) as envs:
+        stream = EnvStream(envs, 64, 0)
+        for _ in range(30):
+            seen = stream.tick(stream.random_actions(), 9).step.observation
+            allowed = stream.codecs.observations.layout.allowed(seen)
+            np.testing.assert_array_equal(allowed, np.arange(5)[:, None] != seen["classes"][:, 0])
+
+
+def test_action_bounds_narrow_the_space():
+    with EnvSource("Pendulum-v1", EnvConfig(action_bounds=(-1, 0.5))).batch(1) as envs:
+        assert envs.action_space == gym.spaces.Box(-1, 0.5)
+    with (
+        pytest.raises(ReverieError, match="goes beyond"),
+        EnvSource("Pendulum-v1", EnvConfig(action_bounds=(0, 3))).batch(1),
+    ):
+        pass
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "CartPole-v1",
+        "FrozenLake-v1",
+        pytest.param("atari/breakout", marks=needs_atari),
+        pytest.param("dmc/walker_walk", marks=needs_dmc),
+    ],
+)
+def test_a_stream_goes_on_from_its_snapshot(env):
+    def play(stream, ticks):
+        return [stream.tick(stream.random_actions(), 9) for _ in range(ticks)]
+
+    source = EnvSource(env, EnvConfig(time_limit=25))
+    with source.batch(1) as envs, source.batch(1) as others:
+        stream, restored = EnvStream(envs, 64, 3), EnvStream(others, 64, 3)
+        play(stream, 70)
+        assert restored.restore(stream.snapshot(), replaying=True) == 0
+        np.testing.assert_equal(play(restored, 40), play(stream, 40))
+
+
+def test_an_environment_that_never_repeats_itself_is_not_moved_by_a_restore():
+    def noisy():
+        return gym.wrappers.TransformObservation(Counter(99), lambda x: x + np.random.random(), None)
+
+    stream, restored = stream_of([noisy()]), stream_of([env := noisy()])
+    lanes_of(stream, 10)
+    assert restored.restore(stream.snapshot(), replaying=True) == 1
+    assert env.unwrapped.calls == 0
+    assert lanes_of(restored, 1)[0][0][1]
 
 
 def atari_memory(seed, **config):
@@ -166,7 +289,11 @@ def test_the_full_atari_protocol():
 @needs_dmc
 def test_a_control_task_shows_every_entry_and_ends_by_time_limit():
     with opened("dmc/walker_walk", action_repeat=2) as envs:
-        assert EnvStream(envs, 64).observations.layout.reals == (("height", 1), ("orientations", 14), ("velocity", 9))
+        assert stream_of(envs).codecs.observations.layout.reals == (
+            ("height", 1),
+            ("orientations", 14),
+            ("velocity", 9),
+        )
         steps, episodes = record(envs, 500)
         again, _ = record(envs, 0)
     assert (steps[-1].truncated, steps[-1].terminated, episodes[0].length) == (True, False, 500)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
-from logs import TINY_OFFLINE, corridor, counting, without
+from logs import QUICK_OFFLINE, TINY_OFFLINE, corridor, counting, without
 
 import reverie
 from reverie import ReverieError
@@ -18,7 +18,6 @@ from reverie.offline.fitting import Fitter
 from reverie.offline.trainer import ModelTraining
 
 LOGS = corridor()
-OPTIONS = TINY_OFFLINE | {"steps": 640, "quiet": True}
 
 
 class Corridor(gym.Env):
@@ -51,19 +50,27 @@ def log_file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(log_file, tmp_path_factory):
-    return reverie.train_offline(log_file, out=tmp_path_factory.mktemp("run"), **OPTIONS)
+    return reverie.train_offline(log_file, out=tmp_path_factory.mktemp("run"), **QUICK_OFFLINE)
 
 
 def test_the_policy_goes_to_the_cliff_and_stays_there(tmp_path):
     sizes = {"model_updates": 1000, "model_learning_rate": 0.02, "envs": 64, "epochs": 3, "learning_rate": 0.01}
-    run = reverie.train_offline(LOGS, out=tmp_path, **OPTIONS | sizes | {"steps": 100_000})
+    run = reverie.train_offline(LOGS, out=tmp_path, **QUICK_OFFLINE | sizes | {"steps": 100_000})
     result = reverie.evaluate(run, Corridor, episodes=30)
     assert run.data["mean_return"] < 19 < 30 < result.mean
     assert run.summary()["imagined_return"] == pytest.approx(result.mean, rel=0.15)
 
 
 def test_the_folder(run, tmp_path):
-    names = {"config.json", "metrics.jsonl", "tensorboard", "checkpoint.npz", "policy.npz", "models.npz", "curve.png"}
+    names = {
+        "config.json",
+        "metrics.jsonl",
+        "tensorboard",
+        "checkpoint.npz",
+        "policy.npz",
+        "models.npz",
+        "held-out.npz",
+    }
     assert {path.name for path in run.path.iterdir()} - {".lock"} == names
     assert (run.summary()["steps"], run.summary()["updates"], run.options["horizon"]) == (640, 10, 20)
     assert [0 < model["error"] < 2 for model in run.models] == [True] * 3
@@ -79,7 +86,7 @@ def test_the_folder(run, tmp_path):
 
 def test_the_real_environment_never_affects_the_policy(run, log_file, tmp_path):
     watched = reverie.train_offline(
-        log_file, out=tmp_path, eval_env=Corridor, eval_episodes=2, eval_every=128, **OPTIONS
+        log_file, out=tmp_path, eval_env=Corridor, eval_episodes=2, eval_every=128, **QUICK_OFFLINE
     )
     assert len([row for row in watched.metrics if "eval/return" in row]) == 5
     np.testing.assert_equal(weights(watched), weights(run))
@@ -96,11 +103,11 @@ def test_an_interrupted_run_resumes_to_the_same_weights(stage, place, run, log_f
 
     monkeypatch.setattr(stage, "advance", interrupting)
     with pytest.raises(KeyboardInterrupt, match=f"Stopped at {place}.*reverie resume"):
-        reverie.train_offline(log_file, out=tmp_path, **OPTIONS)
+        reverie.train_offline(log_file, out=tmp_path, **QUICK_OFFLINE)
     if stage is Fitter:
         with pytest.raises(ReverieError, match="not the data that the run began with"):
             reverie.resume(tmp_path, data=corridor(seed=1))
-    resumed = reverie.resume(tmp_path, quiet=True)
+    resumed = reverie.resume(tmp_path, quiet=True, report=False)
     np.testing.assert_equal(weights(resumed), weights(run))
     assert [row["step"] for row in resumed.metrics] == [row["step"] for row in run.metrics]
 
@@ -109,7 +116,7 @@ def test_resuming_raises_the_budget_and_nothing_else(run, tmp_path, capsys):
     folder = str(shutil.copytree(run.path, tmp_path / "copy"))
     assert main(["resume", folder, "--method", "dr"]) == 2
     assert "method is plr-pvl in this run" in capsys.readouterr().err
-    assert main(["resume", folder, "--steps", "700", "--json"]) == 0
+    assert main(["resume", folder, "--steps", "700", "--json", "--no-report"]) == 0
     assert json.loads(capsys.readouterr().out)["steps"] == 704
 
 
@@ -141,7 +148,7 @@ def test_a_table_without_rewards_from_the_command_line(tmp_path, capsys):
         "--method=single",
         f"--out={tmp_path / 'run'}",
     ]
-    command += ["--columns", "actions=push", "--action-bounds", "-2", "2", "--transitions=500", "--json"]
+    command += ["--columns", "actions=push", "--action-bounds", "-2", "2", "--transitions=500", "--json", "--no-report"]
     assert main(command) == 2
     assert "--reward-fn" in capsys.readouterr().err
     assert main([*command, "--reward-fn", "test_offline:nearness"]) == 0
@@ -170,7 +177,7 @@ def test_a_table_without_rewards_from_the_command_line(tmp_path, capsys):
 )
 def test_mistakes_are_refused_before_the_folder_is_made(data, options, message, tmp_path):
     with pytest.raises(ReverieError, match=message):
-        reverie.train_offline(data, out=tmp_path / "run", **OPTIONS | options)
+        reverie.train_offline(data, out=tmp_path / "run", **QUICK_OFFLINE | options)
     assert not (tmp_path / "run").exists()
 
 

@@ -7,17 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from tiny import TINY, learner_and_state, random_batch
+from tiny import NO_LEAN, TINY, learner_and_state, random_batch, task_for
 
 from reverie import ReverieError
-from reverie.core.codecs import ActionLayout
 from reverie.core.distributions import Categorical, TwoHot
+from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.core.trees import named_arrays
 from reverie.envs.stream import Step
 from reverie.online.agent import Agent
 from reverie.online.config import OptimismConfig
 from reverie.online.learner import Learner
-from reverie.online.optimism import alpha_schedule
+from reverie.online.optimism import Lean, alpha_schedule
 from reverie.online.presets import resolve
 from reverie.online.replay import Sequences
 from reverie.online.storm.learner import Batch
@@ -68,13 +68,13 @@ def tabular_gradient(alpha, eta, with_critic):
     rng = np.random.default_rng(0)
     config = resolve(TINY | {"return_lambda": 1.0, "eta": eta})
     model = Tabular(rng.standard_normal((STATES, ACTIONS, STATES), np.float32))
-    agent = Agent(model, ActionLayout(classes=(ACTIONS,)), config.learner, rng)
+    agent = Agent(model, task_for(config, ObservationLayout(), ActionLayout(classes=(ACTIONS,))), config.learner, rng)
     agent = eqx.tree_at(lambda agent: agent.actor.logits.kernel, agent, replace_fn=lambda kernel: 100 * kernel)
     if with_critic:
         agent = eqx.tree_at(lambda agent: agent.critic, agent, with_random_output(agent.critic, rng))
     learner, never = Learner(config.learner, config.optimism), np.zeros((8, 25_000), bool)
     batch = Sequences(Step({}, never.astype(np.float32), never, never, never), None, {})
-    gradients, report = jax.jit(learner.gradients)(learner.initial_state(agent), batch, alpha, KEY)
+    gradients, report = jax.jit(learner.gradients)(learner.initial_state(agent), batch, Lean(alpha, eta), KEY)
     assert report.return_range.scale == 1
     return agent, gradients.model.logits
 
@@ -146,8 +146,10 @@ class Subject:
     def _gradient(self):
         def gradient(state, alpha, key):
             if not isinstance(self.batch, Batch):
-                return self.learner.gradients(state, self.batch, alpha, key)[0].model
-            pending = self.learner.imagined_gradients(state, self.batch.contexts, alpha, key)[1]
+                return self.learner.gradients(state, self.batch, Lean(alpha, self.learner.optimism.eta), key)[0].model
+            pending = self.learner.imagined_gradients(
+                state, self.batch.contexts, Lean(alpha, self.learner.optimism.eta), key
+            )[1]
             return eqx.tree_at(self.learner.reached, optax.tree.zeros_like(state.agent.model), pending)
 
         return jax.jit(gradient)
@@ -166,7 +168,7 @@ both_agents_and_reaches = pytest.mark.parametrize(("agent", "reach"), MOVED)
 def after_two_updates(case, alpha):
     state = case.state
     for key in jax.random.split(KEY):
-        state, _, metrics = case.update(state, case.batch, alpha, 0.0, key)
+        state, _, metrics = case.update(state, case.batch, Lean(alpha, case.learner.optimism.eta), 0.0, key)
     return named_arrays(state.agent), metrics
 
 
@@ -183,7 +185,7 @@ def test_optimism_raises_the_imagined_return_of_a_fixed_policy(agent, reach):
     case = subject(agent, reach=reach)
 
     def imagined_return(state):
-        return float(case.update(state, case.batch, 0.0, 0.0, jax.random.key(999))[2]["imagined/return"])
+        return float(case.update(state, case.batch, NO_LEAN, 0.0, jax.random.key(999))[2]["imagined/return"])
 
     def descend(rate):
         state = case.state

@@ -47,7 +47,9 @@ def test_mistakes_are_refused_before_the_folder_is_made(agent, message, tmp_path
 
 @pytest.mark.filterwarnings("ignore:The budget ended")
 def test_the_model_must_be_given_again_unless_the_run_remembers_it(tmp_path):
-    run = reverie.train("Pendulum-v1", agent=GaussianModel, steps=8, eval_episodes=0, out=tmp_path, quiet=True)
+    run = reverie.train(
+        "Pendulum-v1", agent=GaussianModel, steps=8, eval_episodes=0, out=tmp_path, quiet=True, report=False
+    )
     assert reverie.resume(run, steps=12, quiet=True).options["agent"] is GaussianModel
     with pytest.raises(ReverieError, match="never imports code"):
         reverie.load_policy(tmp_path)

@@ -8,6 +8,7 @@ import numpy as np
 import parity
 import pytest
 from parity import assert_close
+from tiny import NO_LEAN
 
 from reverie.core import distributions
 from reverie.core.compilation import compiled_in_place
@@ -24,7 +25,7 @@ def case(request):
         # The recording replaced its noise in the same way.
         patch.setattr(distributions, "draw_classes", lambda probs, key: probs.argmax(1))
         patch.setattr(jax.random, "normal", lambda key, shape: jnp.full(shape, 0.5))
-        gradients, report = jax.jit(learner.gradients)(state, batch, 0.0, KEY)
+        gradients, report = jax.jit(learner.gradients)(state, batch, NO_LEAN, KEY)
         update, after, losses = compiled_in_place(learner.update), state, []
         for _ in range(3):
             after, _, metrics = update(after, batch, 0.0, 0.0, KEY)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reverie.core.codecs import ActionLayout, ObservationLayout
 from reverie.core.layers import by_column
+from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.core.moments import Moments
 from reverie.ppo.config import PPOConfig
 from reverie.ppo.learner import PPO, Batch

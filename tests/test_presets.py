@@ -1,6 +1,6 @@
 import pytest
 
-from reverie.core.codecs import ActionLayout, ObservationLayout
+from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.core.options import to_options
 from reverie.online.presets import departures, resolve
 

@@ -1,41 +1,60 @@
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
-from hypothesis import given
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reverie.envs.stream import Step
-from reverie.online.replay import PARTS, Replay, Row
+from reverie.online.budget import ReplayBudget
+from reverie.online.config import RunConfig
+from reverie.online.replay import Replay, Row
 
-LENGTH = 4
+LENGTH, BOTH = 4, np.ones(2, bool)
+PLACES = {"memory": {}, "disk": {"replay_memory": 1e-9}, "device": {"replay_place": "device"}}
 
 
-def row(number, is_first=False, terminated=False):
-    """Row `number` of two streams. Every value is the row's number, plus 1000 in the second stream."""
-    values = np.array([[number], [number + 1000]], np.float32)
+def row(numbers, is_first=False, terminated=False):
+    """A row of two streams. Every value is the row's number, plus 1000 in the second stream."""
+    values = (np.float32([0, 1000]) + np.float32(numbers))[:, None]
     step = Step({"reals": values}, values[:, 0], np.full(2, is_first), np.full(2, terminated), np.zeros(2, bool))
-    return Row(step, values, {"h": values})
+    return Row(step, values), {"h": values[None]}
 
 
-def filled(count, rows=100):
-    replay = Replay(row(0), rows, LENGTH)
-    for number in range(count):
-        replay.add(row(number))
-    return replay
-
-
-def column(replay, name):
-    return np.concatenate([replay.snapshot()[f"{name}/{part}"] for part in range(PARTS)])
+@contextmanager
+def filled(count, rows=100, place="memory", folder=None):
+    example, memory = row(0)[0], {"h": np.zeros((2, 1), np.float32)}
+    budget = ReplayBudget(example, memory, RunConfig(replay_capacity=2 * (rows - LENGTH), **PLACES[place]), LENGTH)
+    assert budget.places == (place, place)
+    with TemporaryDirectory() as scratch:
+        tables = budget.tables(folder or Path(scratch))
+        tables.log.span = 7
+        with closing(Replay(example, memory, tables, LENGTH, online_queue=True)) as replay:
+            for number in range(count):
+                replay.add(*row(number), BOTH)
+            yield replay
 
 
 def sample(replay, size=400):
     return replay.sample(size, np.random.default_rng(0))
 
 
-@given(st.integers(5, 40), st.integers(5, 15))
-def test_samples_are_exactly_the_unbroken_windows_of_the_newest_rows(count, rows):
-    replay = filled(count, rows)
-    batch, _ = sample(replay)
-    context = batch.memory["h"][:, 0]
-    expected = {start + offset for start in range(max(0, count - rows), count - LENGTH) for offset in (0, 1000)}
+@pytest.mark.parametrize("place", PLACES)
+@settings(max_examples=10)
+@given(st.lists(st.booleans(), min_size=5, max_size=40), st.sampled_from([5, 9, 15]))
+def test_samples_are_exactly_the_unbroken_windows_of_the_newest_rows(place, second_moves, rows):
+    with filled(0, rows, place) as replay:
+        counts = np.zeros(2, int)
+        for moves in second_moves:
+            replay.add(*row(counts), moved := np.array([True, moves]))
+            counts += moved
+        batch, _ = sample(replay)
+    context = np.asarray(batch.memory["h"][:, 0])
+    expected = {
+        1000 * s + start for s, count in enumerate(counts) for start in range(max(0, count - rows), count - LENGTH)
+    }
     assert set(context) == expected
     assert len(replay) == len(expected)
     np.testing.assert_array_equal(batch.steps.reward, context + 1 + np.arange(LENGTH)[:, None])
@@ -43,37 +62,47 @@ def test_samples_are_exactly_the_unbroken_windows_of_the_newest_rows(count, rows
 
 
 def test_fresh_items_come_first_oldest_first_and_once():
-    replay = filled(16)
-    assert sample(replay, 4)[0].memory["h"][:, 0].tolist() == [1, 1001, 6, 1006]
-    assert sample(replay, 2)[0].memory["h"][:, 0].tolist() == [11, 1011]
-    assert len(replay.snapshot()["queue"]) == 0
+    with filled(16) as replay:
+        assert sample(replay, 4)[0].memory["h"][:, 0].tolist() == [1, 1001, 6, 1006]
+        assert sample(replay, 2)[0].memory["h"][:, 0].tolist() == [11, 1011]
+        assert len(dict(replay.snapshot())["queue"]) == 0
 
 
-def test_refresh_overwrites_the_trained_steps_and_not_the_context():
-    replay = filled(8)
-    _, places = sample(replay, 1)  # from the queue: rows 1 to 5 of the first stream
-    replay.refresh(places, {"h": -np.arange(1, 5).reshape(4, 1, 1)})
-    memory = column(replay, "memory/h")[..., 0]
-    assert memory[:, 0].tolist() == [0, 1, -1, -2, -3, -4, 6, 7]
-    assert memory[:, 1].tolist() == list(range(1000, 1008))
+@pytest.mark.parametrize("place", PLACES)
+def test_refresh_overwrites_the_trained_steps_and_not_the_context(place):
+    with filled(8, place=place) as replay:
+        _, places = sample(replay, 1)  # from the queue: rows 1 to 5 of the first stream
+        replay.refresh(places, {"h": -np.arange(1, 5, dtype=np.float32).reshape(4, 1, 1)})
+        stored = dict(replay.snapshot())
+    assert stored["memory/0/h"].ravel().tolist() == [0, 1, -1, -2, -3, -4, 6, 7]
+    assert stored["memory/1/h"].ravel().tolist() == list(range(1000, 1008))
 
 
 def test_endings():
     """A restart marks the row before it as truncated, unless that was terminal. A final row has no action."""
-    replay = filled(2)
-    for number, flags in enumerate([{"is_first": True}, {"terminated": True}, {"is_first": True}], 2):
-        replay.add(row(number, **flags))
-    assert column(replay, "step/truncated")[:, 0].tolist() == [False, True, False, False, False]
-    assert column(replay, "action")[2:, 0, 0].tolist() == [2, 0, 4]
+    with filled(2) as replay:
+        for number, flags in enumerate([{"is_first": True}, {"terminated": True}, {"is_first": True}], 2):
+            replay.add(*row(number, **flags), BOTH)
+        batch, _ = sample(replay, 1)
+    assert batch.steps.truncated[:, 0].tolist() == [True, False, False, False]
+    assert (batch.previous_actions[:, 0, 0] % 1000).tolist() == [0, 1, 2, 0]
 
 
-@given(st.integers(0, 30), st.integers(5, 15), st.integers(5, 25))
-def test_a_snapshot_restores_into_a_ring_of_any_length(count, rows, new_rows):
-    restored = filled(0, new_rows)
-    restored.restore(filled(count, rows).snapshot())
-    for number in range(count, count + 5):
-        restored.add(row(number))
-    batch, _ = sample(restored, 800)
+@settings(max_examples=15)
+@given(st.integers(0, 30), st.integers(5, 15), st.integers(5, 25), st.sampled_from(["memory", "disk"]))
+def test_a_snapshot_restores_anywhere_whatever_was_added_after_it(count, rows, new_rows, place):
+    with TemporaryDirectory() as folder:
+        with filled(count, rows, folder=Path(folder)) as replay:
+            snapshot = dict(replay.snapshot())
+            replay.tidy()
+            assert len(list(Path(folder).iterdir())) <= 2 * (rows // 7 + 2)
+            for _ in range(20):
+                replay.add(*row(-5), BOTH)
+        with filled(0, new_rows, place, Path(folder)) as restored:
+            restored.restore(snapshot)
+            for number in range(count, count + 5):
+                restored.add(*row(number), BOTH)
+            batch, _ = sample(restored, 800)
     context = batch.memory["h"][:, 0]
     assert set(context % 1000) == set(range(max(0, count - rows, count + 5 - new_rows), count + 1))
     np.testing.assert_array_equal(batch.steps.reward[-1], context + LENGTH)

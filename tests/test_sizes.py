@@ -1,9 +1,10 @@
 """Parameter counts of the published sizes."""
 
 import pytest
+from tiny import task_for
 
 from reverie.api.agents import build_agent
-from reverie.core.codecs import ActionLayout, ObservationLayout
+from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.core.trees import count_parameters
 from reverie.online.presets import resolve
 
@@ -14,7 +15,9 @@ TOTALS |= {"100m": 93_468_238, "200m": 165_948_686, "400m": 372_896_398}
 
 
 def agent_of(size, observations, actions):
-    return build_agent(resolve({"size": size}, None, observations), observations, actions, rng=None)
+    return build_agent(
+        config := resolve({"size": size}, None, observations), task_for(config, observations, actions), None
+    )
 
 
 @pytest.mark.parametrize("size", TOTALS)
@@ -41,7 +44,7 @@ def test_parts(size, observations, actions, expected):
 
 def test_storm():
     config = resolve({"agent": "storm", "preset": "atari100k"}, "atari")
-    agent = build_agent(config, IMAGE, DISCRETE, rng=None)
+    agent = build_agent(config, task_for(config, IMAGE, DISCRETE), rng=None)
     model = agent.model
     parts = (model.image_encoder, model.posterior, model.image_decoder, model.transformer.blocks, model.prior)
     parts += (model.reward, model.termination, model, *agent.behaviour, agent, model.initial_statistics())

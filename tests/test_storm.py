@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from parity import assert_close
 from tasks import Nested
-from tiny import TINY_STORM, learner_and_state, random_batch
+from tiny import NO_LEAN, TINY_STORM, learner_and_state, random_batch
 
 import reverie
 from reverie import ReverieError
@@ -90,7 +90,7 @@ def test_acting_sees_what_imagination_starts_from():
 def test_imagination_keeps_to_trained_positions(storm):
     learner, state = storm
     context = jax.tree.map(lambda x: x[:4], with_starts(random_batch(), 1, 2, 3, 9)._replace(memory={}))
-    positions = jax.jit(lambda: learner.imagined_gradients(state, context, 0.0, KEY, 2)[2].dream.positions)()
+    positions = jax.jit(lambda: learner.imagined_gradients(state, context, NO_LEAN, KEY, 2)[2].dream.positions)()
     assert positions.T.tolist()[1] == [0, 1, 0, 1, 2, 2, 2]
 
 
@@ -130,17 +130,18 @@ def test_the_two_hot_target_has_the_targets_mean(bins):
     np.testing.assert_allclose(SymlogTwoHot(jnp.log(weights.clip(1e-12))).mean(), targets, rtol=1e-3, atol=1e-4)
 
 
-def test_mixed_spaces_train_resume_and_load(tmp_path):
+def test_mixed_spaces_train_resume_predict_and_load(tmp_path):
     options = TINY_STORM | {"envs": 2, "train_ratio": 4, "eval_episodes": 1, "image_size": 16, "quiet": True}
-    run = reverie.train(Nested, steps=60, out=tmp_path, **options)
+    run = reverie.train(Nested, steps=60, out=tmp_path, report=False, **options)
     before = named_arrays(run.policy.controller)
-    run = reverie.resume(run, env=Nested, steps=90, quiet=True)
+    run = reverie.resume(run, env=Nested, steps=90, quiet=True, report=False)
     after = named_arrays(run.policy.controller)
     assert all((before[name] != after[name]).any() for name in before if name.startswith(("statistics", "actor")))
-    assert {"loss/pixels", "loss/decoder/arm/q", "optimism/entropy_term"} <= {
-        name for row in run.metrics for name in row
-    }
+    logged = {name for row in run.metrics for name in row}
+    assert {"loss/pixels", "loss/decoder/arm/q", "optimism/entropy_term"} <= logged
     assert reverie.evaluate(run, Nested, episodes=2).lengths.tolist() == [6, 6]
+    env = reverie.load_world_model(run).as_env()
+    assert all(map(Nested.observation_space.contains, (env.reset(seed=0)[0], env.step(env.action_space.sample())[0])))
 
 
 def test_the_preset():
@@ -171,11 +172,10 @@ def test_mistakes(options, message, tmp_path):
 
 def test_a_lost_life_is_terminal_without_a_reset():
     pytest.importorskip("ale_py")
-    with EnvSource("atari/breakout", EnvConfig(terminal_lives=True, resize="area", noops=0)).open(1) as envs:
-        stream = EnvStream(envs, 64)
-        steps = [stream.reset(np.random.SeedSequence(0))]
-        while not steps[-1].is_last[0]:
-            steps.append(stream.step(np.eye(4)[1:2], limit=1)[0])
+    with EnvSource("atari/breakout", EnvConfig(terminal_lives=True, resize="area", noops=0)).batch(1) as envs:
+        stream, steps = EnvStream(envs, 64, 0), []
+        while not steps or not steps[-1].is_last[0]:
+            steps.append(stream.tick(np.eye(4)[1:2], limit=1).step)
     assert [sum(getattr(step, name)[0] for step in steps) for name in ("is_terminal", "terminated", "is_first")] == [
         5,
         1,
@@ -193,6 +193,7 @@ def test_the_preset_trains_on_a_game_from_the_command_line(tmp_path, capsys):
     pytest.importorskip("ale_py")
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in TINY_STORM.items()]
     flags += ["--steps=50", "--train-ratio=4", "--time-limit=20", "--eval-episodes=1", "--image-size=16", "--json"]
+    flags += ["--no-report"]
     assert main(["train", "atari/pong", "--preset=atari100k", f"--out={tmp_path}", *flags]) == 0
     assert json.loads(capsys.readouterr().out)["updates"] >= 3
     policy = reverie.load_policy(tmp_path)

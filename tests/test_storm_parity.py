@@ -6,10 +6,11 @@ import jax
 import numpy as np
 import pytest
 from parity import FOLDER, assert_close
+from tiny import NO_LEAN, task_for
 
 from reverie.api.agents import build_agent, build_algorithm
 from reverie.core import distributions
-from reverie.core.codecs import ActionLayout, ObservationLayout
+from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.core.returns import ReturnRange
 from reverie.core.trees import filled, named_arrays
 from reverie.envs.stream import Step
@@ -100,7 +101,7 @@ def case():
     )
     learner = build_algorithm(config)
     state = learner.initial_state(
-        build_agent(config, ObservationLayout(image=(64, 64, 3)), ActionLayout(classes=(7,)), None)
+        build_agent(config, task_for(config, ObservationLayout(image=(64, 64, 3)), ActionLayout(classes=(7,))), None)
     )
     weights = filled(
         {name: getattr(state, name) for name in ("agent", "statistics", "slow_critic")}, convert(recorded, "weights")
@@ -117,7 +118,7 @@ def case():
         model_gradients, (measured, metrics) = jax.jit(jax.grad(Storm.fit, has_aux=True))(
             state.agent.model, windows, KEY
         )
-        gradients, _, report = jax.jit(learner.imagined_gradients)(state, contexts, 0.0, KEY)
+        gradients, _, report = jax.jit(learner.imagined_gradients)(state, contexts, NO_LEAN, KEY)
     statistics = jax.tree.map(lambda old, new: old + NORM_RATE * (new - old), state.statistics, measured)
     gradients = {"agent": state.agent._make([model_gradients, gradients])}
     return SimpleNamespace(

@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 import pytest
-from tiny import TINY, learner_and_state, random_batch
+from tiny import NO_LEAN, TINY, learner_and_state, random_batch, task_for
 
-from reverie.api.agents import build_agent, build_algorithm
+from reverie.api.agents import build_agent, build_algorithm, task_of
 from reverie.core import distributions
-from reverie.core.codecs import ActionLayout, ObservationLayout
+from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.core.trees import named_arrays
 from reverie.envs.config import EnvConfig
 from reverie.envs.source import EnvSource
@@ -16,32 +16,32 @@ from reverie.online.presets import resolve
 from reverie.online.trainer import Trainer
 
 
-def test_an_update_infers_the_states_that_acting_did_and_writes_them_back(monkeypatch):
+def test_an_update_infers_the_states_that_acting_did_and_writes_them_back(monkeypatch, tmp_path):
     """With no noise in the latents and weights that stand still, replay must give back what acting stored."""
     monkeypatch.setattr(distributions, "draw_classes", lambda probs, key: probs.argmax(1))
     config = resolve(TINY | {"envs": 2, "optimism": "none"})
-    with EnvSource("Pendulum-v1", EnvConfig(time_limit=5)).open(2) as envs:
-        stream = EnvStream(envs, 64)
-        step = stream.reset(np.random.SeedSequence(0))
-        agent = build_agent(config, stream.observations.layout, stream.actions.layout, np.random.default_rng(0))
-        trainer = Trainer(build_algorithm(config), agent, stream.actions.layout, step, config)
-        while not trainer.updates_due:
-            step, _ = stream.step(trainer.act(step), limit=2)
+    with EnvSource("Pendulum-v1", EnvConfig(time_limit=5)).batch(2) as envs:
+        stream = EnvStream(envs, 64, 0)
+        task = task_of(config, stream.codecs)
+        agent = build_agent(config, task, np.random.default_rng(0))
+        trainer = Trainer(build_algorithm(config), agent, task, stream.example, config, tmp_path)
+        for count in range(30):
+            trainer.act(*stream.tick(trainer.actions, limit=2)[:2], count)
 
     def stored():
-        return np.concatenate([x for name, x in trainer.replay.snapshot().items() if name.startswith("memory/h/")])
+        return np.concatenate([x for name, x in trainer.replay.snapshot() if name.endswith("/h")])
 
     acted = stored()
-    trainer.update(alpha=0.0, progress=0.0)
+    trainer.update(*trainer.sample(), NO_LEAN, progress=0.0)
     assert acted.std() > 0.01
     np.testing.assert_allclose(stored(), acted, atol=1e-5)
-    trainer.update(alpha=0.0, progress=0.0)  # now the weights have moved
+    trainer.update(*trainer.sample(), NO_LEAN, progress=0.0)  # now the weights have moved
     assert np.abs(stored() - acted).max() > 1e-4
 
 
 def test_the_default_decoder_starts_at_the_colour_of_the_first_frames():
     layout, frames = ObservationLayout(image=(16, 16, 3)), np.full((2, 16, 16, 3), (51, 102, 204), np.uint8)
-    agent = build_agent(resolve(TINY), layout, ActionLayout(reals=1), None, {"image": frames})
+    agent = build_agent(resolve(TINY), task_for(resolve(TINY), layout, ActionLayout(reals=1)), None, {"image": frames})
     np.testing.assert_allclose(jax.nn.sigmoid(agent.model.image_decoder.out.bias), [0.2, 0.4, 0.8], rtol=1e-5)
 
 
@@ -49,5 +49,5 @@ def test_the_rate_decays_with_the_budget():
     learner, state = learner_and_state(optimism="none", learning_rate=0.01, learning_rate_decay=0.8)
     update, before = jax.jit(learner.update), named_arrays(state.agent)["critic/out/bias"]
     for progress, rate in [(0.0, 0.01), (0.5, 0.006)]:
-        after = update(state, random_batch(), 0.0, progress, jax.random.key(0))[0].agent.critic.out.bias
+        after = update(state, random_batch(), NO_LEAN, progress, jax.random.key(0))[0].agent.critic.out.bias
         assert np.abs(after - before).max() == pytest.approx(rate, rel=1e-3)  # LaProp's first step is the rate

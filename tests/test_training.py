@@ -1,9 +1,7 @@
 """Whole runs through the Python interface, at the smallest size."""
 
 import json
-import os
 import shutil
-import signal
 import subprocess
 import sys
 from functools import partial
@@ -13,33 +11,16 @@ import gymnasium as gym
 import jax
 import numpy as np
 import pytest
-from tasks import Counter, Nested
+from stored import arrays, decisions, logged
+from tasks import Counter, Gate, Nested
 from tensorboardX.proto.event_pb2 import Event
-from tiny import TINY
+from tiny import QUICK, SILENT, TINY, TINY_STORM, task_for
 
 import reverie
 from reverie import ReverieError
-from reverie.online.trainer import Trainer
-from reverie.runs.folder import RunFolder
-
-QUICK = TINY | {"envs": 2, "train_ratio": 4, "eval_episodes": 2, "log_every": 50, "quiet": True}
-
-
-def arrays(path, prefix=""):
-    with np.load(path) as archive:
-        return {name: archive[name] for name in archive if name.startswith(prefix) and name != "header"}
-
-
-def logged(run, name):
-    return [(row["step"], row[name]) for row in run.metrics if name in row]
-
-
-def replayed(folder, name):
-    return np.concatenate(list(arrays(folder / "checkpoint.npz", f"replay/{name}/").values()))
-
-
-def decisions(folder):
-    return (~replayed(folder, "step/is_first")).sum()
+from reverie.api.agents import build_agent
+from reverie.core.layouts import ActionLayout, ObservationLayout
+from reverie.online.presets import resolve
 
 
 @pytest.fixture(scope="module")
@@ -54,13 +35,19 @@ def copy(finished, tmp_path):
 
 def test_the_run_folder(finished):
     names = {path.name for path in finished.path.iterdir() if not path.name.startswith(".")}
-    assert names == {"config.json", "metrics.jsonl", "tensorboard", "checkpoint.npz", "policy.npz", "curve.png"}
+    assert names == {"config.json", "metrics.jsonl", "tensorboard", "checkpoint.npz", "policy.npz", "replay"}
     config = json.loads((finished.path / "config.json").read_text())
     assert (config["format"], config["versions"]["jax"]) == (1, jax.__version__)
-    assert (finished.path / "curve.png").read_bytes().startswith(b"\x89PNG")
     assert decisions(finished.path) == finished.summary()["steps"] == 301
     assert [step // 100 for step, _ in logged(finished, "eval/return")] in ([1, 2, 3], [1, 2, 3, 3])
-    for name in ("optimism/advantage_term", "optimism/entropy_term", "model/prior_kl", "time/update"):
+    for name in (
+        "optimism/advantage_term",
+        "optimism/entropy_term",
+        "model/prior_kl",
+        "time/update",
+        "time/sample",
+        "time/env",
+    ):
         assert logged(finished, name)[-1][1] != 0
 
 
@@ -83,8 +70,8 @@ def test_updates_follow_the_train_ratio(finished):
 
 
 def test_a_seed_repeats_its_run_whatever_is_evaluated(finished, tmp_path):
-    options = finished.options | {"eval_episodes": 0, "quiet": True}
-    same = reverie.train("CartPole-v1", out=tmp_path / "same", **options)
+    options = finished.options | {"eval_episodes": 0, "quiet": True, "report": False}
+    same = reverie.train(config=finished.path / "config.json", out=tmp_path / "same", eval_episodes=0, **SILENT)
     other = reverie.train("CartPole-v1", out=tmp_path / "other", **options | {"seed": 1})
     np.testing.assert_equal(arrays(same.path / "checkpoint.npz"), arrays(finished.path / "checkpoint.npz"))
     assert logged(other, "episode/return") != logged(finished, "episode/return")
@@ -131,13 +118,13 @@ def test_resuming_continues_from_the_checkpoint(finished, copy):
     with (copy / "metrics.jsonl").open("a") as log:
         log.write('{"step": 999, "episode/return": 1}\n{"step": 10')  # as if killed after the checkpoint
     before = arrays(copy / "checkpoint.npz")
-    resumed = reverie.resume(copy, steps=303, quiet=True)
+    resumed = reverie.resume(copy, steps=303, **SILENT)
     after = arrays(copy / "checkpoint.npz")
     assert decisions(copy) == resumed.options["steps"] == 303
     assert resumed.metrics[: len(finished.metrics)] == finished.metrics
     assert max(row["step"] for row in resumed.metrics) == 303
-    kept, kernel = replayed(finished.path, "step/observation/reals"), "state/agent/actor/logits/kernel"
-    np.testing.assert_array_equal(replayed(copy, "step/observation/reals")[: len(kept)], kept)
+    kernel = "state/agent/actor/logits/kernel"
+    assert (copy / "replay/0-0").read_bytes().startswith((finished.path / "replay/0-0").read_bytes())
     assert 0 <= after["counters/updates"] - before["counters/updates"] <= 1
     np.testing.assert_allclose(after[kernel], before[kernel], atol=3 * resumed.options["learning_rate"])
 
@@ -149,19 +136,11 @@ def test_resume_keeps_the_keywords_of_a_factory_and_the_evaluation_environment(t
     assert run.policy is policy
     with pytest.raises(ReverieError, match="--eval-env"):
         reverie.resume(run, env=make, steps=120)
-    reverie.resume(run, env=make, eval_env=short, steps=120, quiet=True)
+    reverie.resume(run, env=make, eval_env=short, steps=120, **SILENT)
     assert run.policy is not policy
     assert {value for _, value in logged(run, "episode/return")} == {3}
     assert logged(run, "eval/return") == [(60, 2), (120, 2)]
     assert reverie.evaluate(run, make, env_kwargs={"sutton_barto_reward": True}, episodes=2).lengths.tolist() == [3, 3]
-
-
-def test_an_interrupted_final_evaluation_is_made_up_for(tmp_path):
-    judge = cartpole_that(lambda: signal.raise_signal(signal.SIGINT), at_step=3)
-    with pytest.raises(KeyboardInterrupt):
-        reverie.train("CartPole-v1", eval_env=judge, out=tmp_path, steps=60, **QUICK | {"eval_episodes": 1})
-    assert reverie.load_run(tmp_path).summary()["eval_step"] is None
-    assert reverie.resume(tmp_path, eval_env="CartPole-v1", quiet=True).summary()["eval_step"] == 60
 
 
 def test_a_budget_too_small_to_train_and_episodes_that_never_end_are_reported(tmp_path, capsys):
@@ -171,7 +150,7 @@ def test_a_budget_too_small_to_train_and_episodes_that_never_end_are_reported(tm
 
 
 def test_resuming_a_complete_run_changes_nothing(finished, copy):
-    assert reverie.resume(copy, quiet=True).metrics == finished.metrics
+    assert reverie.resume(copy, **SILENT).metrics == finished.metrics
 
 
 @pytest.mark.parametrize(
@@ -188,78 +167,10 @@ def test_resume_refuses_what_cannot_change(copy, options, message):
         reverie.resume(copy, **options)
 
 
-def test_a_checkpoint_that_lacks_its_replay_or_is_cut_short_is_refused(copy):
-    path = copy / "checkpoint.npz"
-    with np.load(path) as archive:
-        kept = {name: archive[name] for name in archive if not name.startswith("replay/")}
-    np.savez(path, **kept)
-    with pytest.raises(ReverieError, match="incomplete"):
-        reverie.resume(copy, steps=400)
-    path.write_bytes(path.read_bytes()[:5000])
-    with pytest.raises(ReverieError, match="damaged"):
-        reverie.resume(copy, steps=400)
-
-
 def test_loading_never_unpickles(tmp_path):
     np.savez(tmp_path / "policy.npz", header=np.array([{}], object))
     with pytest.raises(ReverieError, match="allow_pickle"):
         reverie.load_policy(tmp_path)
-
-
-def test_a_stored_name_is_never_imported(copy):
-    config = json.loads((copy / "config.json").read_text())
-    config["env"]["name"] = "tasks:Counter"
-    (copy / "config.json").write_text(json.dumps(config))
-    with pytest.raises(ReverieError, match="never imports code"):
-        reverie.resume(copy)
-
-
-def test_two_writers_cannot_share_a_run(copy):
-    with RunFolder(copy).writing(new=False), pytest.raises(ReverieError, match="Another process"):
-        reverie.resume(copy, steps=400)
-
-
-def cartpole_that(act, at_step):
-    """A factory whose environments call `act` on their `at_step`-th step."""
-
-    def make():
-        steps = iter(range(1, 10**6))
-        return gym.wrappers.TransformReward(
-            gym.make("CartPole-v1"), lambda r: act() or r if next(steps) == at_step else r
-        )
-
-    return make
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_the_run_and_says_how_to_go_on(number, tmp_path):
-    signals = iter([number])
-    make = cartpole_that(lambda: [os.kill(os.getpid(), n) for n in signals] and None, at_step=60)
-    with pytest.raises(KeyboardInterrupt, match="reverie resume"):
-        reverie.train(make, out=tmp_path, steps=200, **QUICK)
-    assert 100 <= decisions(tmp_path) <= 125
-    with pytest.raises(ReverieError, match="given as code"):
-        reverie.resume(tmp_path)
-    reverie.resume(tmp_path, env=make, quiet=True)
-    assert decisions(tmp_path) == 200
-
-
-def test_a_crashing_environment_loses_nothing(tmp_path):
-    with pytest.raises(ZeroDivisionError):
-        reverie.train(cartpole_that(lambda: 1 / 0, at_step=60), out=tmp_path, steps=200, **QUICK)
-    assert 100 <= decisions(tmp_path) <= 125
-
-
-def test_diverged_weights_are_never_saved(tmp_path, monkeypatch):
-    update = Trainer.update
-    monkeypatch.setattr(
-        Trainer, "update", lambda self, *_: update(self, np.nan if self.counters.updates == 5 else 0, 0)
-    )
-    with pytest.raises(ReverieError, match="diverged at update 6"):
-        reverie.train("CartPole-v1", out=tmp_path, steps=200, checkpoint_seconds=0, **QUICK)
-    stored = arrays(tmp_path / "checkpoint.npz")
-    assert stored["counters/updates"] == 5
-    assert all(np.isfinite(array).all() for array in stored.values())
 
 
 def test_a_schedule_given_as_code_is_used_and_must_be_given_again(tmp_path):
@@ -273,7 +184,7 @@ def test_nested_spaces_in_bfloat16_train_resume_and_act(tmp_path):
     env = Nested()
     options = QUICK | {"envs": 1, "image_size": 16, "precision": "bfloat16", "train_ratio": 32, "reach": "transition"}
     reverie.train(env, out=tmp_path, steps=100, **options)
-    run = reverie.resume(tmp_path, env=env, steps=150, quiet=True)
+    run = reverie.resume(tmp_path, env=env, steps=150, **SILENT)
     for name in ("loss/pixels", "loss/decoder/arm/q", "loss/decoder/switches/1"):
         assert logged(run, name)[-1][1] < logged(run, name)[0][1]
     assert [step for step, _ in logged(run, "eval/return")] == [100, 150]  # an instance is evaluated at the end only
@@ -297,3 +208,32 @@ def test_the_critic_looks_past_a_time_limit_but_not_past_an_ending(tmp_path):
 
     assert value(terminal=False) == pytest.approx(10, abs=1.5)
     assert value(terminal=True) < 4.1
+
+
+def test_a_vector_environment_trains_as_it_is_and_masks_are_obeyed(tmp_path):
+    vector = gym.vector.SyncVectorEnv([Gate] * 4, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
+    options = {name: value for name, value in QUICK.items() if name != "envs"} | {
+        "train_ratio": 32,
+        "width": 32,
+        "classes": 8,
+    }
+    run = reverie.train(vector, out=tmp_path, steps=601, learning_rate=1e-2, **options)
+    assert decisions(tmp_path) == 601
+    assert logged(run, "loss/mask")[-1][1] < 0.25 * 2.5  # knowing only that one of five is barred gives 2.5
+    policy, masks = run.policy, ~np.eye(5, dtype=bool)
+    assert [policy(turn, action_mask=masks[turn], greedy=True) for turn in range(5)] == [4, 4, 4, 4, 3]
+    only, _ = policy.step(policy.initial_state(5), range(5), action_mask=~masks, key=jax.random.key(0))
+    assert only.tolist() == list(range(5))
+    with pytest.raises(ReverieError, match="Pass action_mask"):
+        policy(0)
+
+
+@pytest.mark.parametrize("agent", ["dreamer", "storm"])
+def test_imagination_obeys_the_predicted_mask(agent):
+    config = resolve(TINY_STORM if agent == "storm" else TINY)
+    layout = ObservationLayout(classes=(("action_mask", (2,) * 5),), mask=5)
+    built = build_agent(config, task_for(config, layout, ActionLayout(classes=(3, 2))), np.random.default_rng(0))
+    actor = built.controller().actor
+    actor.masks.head.out.bias[:] = [2, -1, 1, -3, -2]
+    features = np.ones((actor.masks.head.trunk.layers[0].linear.kernel.shape[1], 200), np.float32)
+    assert jax.jit(lambda: actor(features).sample(jax.random.key(0)).any(1))().tolist() == [1, 0, 1, 0, 1]

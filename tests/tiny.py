@@ -3,10 +3,12 @@
 import numpy as np
 
 from reverie.api.agents import build_agent, build_algorithm
-from reverie.core.codecs import ActionLayout, ObservationLayout
+from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.envs.stream import Step
+from reverie.online.optimism import Lean
 from reverie.online.presets import resolve
 from reverie.online.replay import Sequences
+from reverie.online.world_model import Task
 
 TINY = {
     **{"recurrent_size": 16, "blocks": 2, "latents": 4, "classes": 3, "width": 8, "depth": 1, "conv_channels": 2},
@@ -33,11 +35,20 @@ TINY_STORM = {
         "imagination_horizon": 4,
     },
 }
+SILENT = {"quiet": True, "report": False}
+QUICK = TINY | {"envs": 2, "train_ratio": 4, "eval_episodes": 2, "log_every": 50} | SILENT
+NO_LEAN = Lean(0.0, 0.0)
+
+
+def task_for(config, observations, actions):
+    return Task(observations, actions, config.learner.discount, config.learner.precision or "float32")
 
 
 def learner_and_state(**options):
     config = resolve((TINY_STORM if options.get("agent") == "storm" else TINY) | options)
-    agent = build_agent(config, ObservationLayout(reals=(("x", 3),)), ActionLayout(reals=2), np.random.default_rng(0))
+    agent = build_agent(
+        config, task_for(config, ObservationLayout(reals=(("x", 3),)), ActionLayout(reals=2)), np.random.default_rng(0)
+    )
     learner = build_algorithm(config)
     return learner, learner.initial_state(agent)
 

@@ -1,4 +1,4 @@
-"""The one exception that Reverie raises on purpose."""
+"""The exceptions that Reverie raises on purpose."""
 
 
 class ReverieError(Exception):
@@ -6,3 +6,7 @@ class ReverieError(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(" ".join(message.split()))
+
+
+class WriteError(ReverieError):
+    """A file could not be written, as on a full disk."""

@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -12,28 +12,58 @@ from typing import IO, Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from reverie.errors import ReverieError
+from reverie.errors import ReverieError, WriteError
+from reverie.limits import LARGEST_JSON, require_at_most, require_memory
 
 Location: TypeAlias = str | PathLike[str]
+Group: TypeAlias = Mapping[str, np.ndarray] | Iterable[tuple[str, np.ndarray]]
+"""Named arrays. Pairs are made one at a time, as they are written."""
 
 FORMAT_VERSION = 1
 HEADER = "header"
+PARTIAL = ".partial"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise WriteError(f"Cannot write {path}: {cause}. Check the free space and permissions.") from error
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in `folder` survive a loss of power. Windows has no such call."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("w+b") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise ReverieError(f"Cannot write {path}: {error.strerror}. Check the free space and permissions.") from error
-    finally:
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    with writing(path):
         partial.unlink(missing_ok=True)
+        try:
+            with partial.open("x+b") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        sync_folder(path.parent)
+
+
+def read_json(path: Path) -> bytes:
+    with reading(path):
+        require_at_most(path.stat().st_size, LARGEST_JSON, "bytes", path)
+        return path.read_bytes()
 
 
 def versioned(document: Mapping[str, Any]) -> bytes:
@@ -44,7 +74,7 @@ def parse_versioned(text: bytes, path: Path) -> dict[str, Any]:
     try:
         document = json.loads(text)
         version = document["format"]
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise ReverieError(f"{path} is damaged or was not written by Reverie. Restore it from a copy.") from error
     if version != FORMAT_VERSION:
         raise ReverieError(f"{path} has format {version}, and this Reverie reads {FORMAT_VERSION}. Upgrade Reverie.")
@@ -57,7 +87,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise ReverieError(f"{path} does not exist. Give the folder of a run that has been saved.") from error
-    except (OSError, zipfile.BadZipFile, ValueError, KeyError) as error:
+    except (OSError, zipfile.BadZipFile, ValueError, KeyError, EOFError, MemoryError) as error:
         raise ReverieError(f"{path} is damaged or incomplete ({error}). Restore it from a copy.") from error
 
 
@@ -82,11 +112,17 @@ class Stored(Mapping[str, np.ndarray]):
         return sum(1 for _ in self)
 
 
-def save_arrays(path: Path, kind: str, header: Mapping[str, Any], **groups: Mapping[str, np.ndarray]) -> None:
-    arrays = {f"{group}/{name}": array for group, members in groups.items() for name, array in members.items()}
-    arrays[HEADER] = np.frombuffer(versioned({"kind": kind, **header}), np.uint8)
-    with replacing(path) as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
+def save_arrays(path: Path, kind: str, header: Mapping[str, Any], **groups: Group) -> None:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+
+        def write(name: str, array: np.ndarray) -> None:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+        write(HEADER, np.frombuffer(versioned({"kind": kind, **header}), np.uint8))
+        for group, members in groups.items():
+            for name, array in members.items() if isinstance(members, Mapping) else members:
+                write(f"{group}/{name}", array)
 
 
 @contextmanager
@@ -95,6 +131,8 @@ def open_arrays(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Stored]
     with reading(path):
         archive = np.lib.npyio.NpzFile(path, allow_pickle=False)  # type: ignore[arg-type]
     with archive:
+        assert archive.zip
+        require_memory(max((member.file_size for member in archive.zip.infolist()), default=0), f"An array of {path}")
         stored = Stored(archive, path)
         header = parse_versioned(stored[HEADER].tobytes(), path)
         if header.get("kind") != kind:

@@ -1,34 +1,65 @@
 """From a config to the networks that it describes, and to the algorithm that trains them."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from reverie.api.own_models import ModelFactory, checked_model
-from reverie.core.codecs import ActionLayout, ObservationLayout, Observations
+from reverie.api.own_models import ModelFactory, checked_model, own_model
+from reverie.core.codecs import Codecs
 from reverie.core.compilation import default_precision
 from reverie.core.layers import Rng
+from reverie.core.layouts import Observations
+from reverie.data.dataset import Dataset
+from reverie.envs.source import import_attribute
 from reverie.errors import ReverieError
+from reverie.online import presets
 from reverie.online.agent import Agent
 from reverie.online.algorithm import Algorithm
 from reverie.online.config import OnlineConfig
 from reverie.online.dreamer.model import Dreamer
 from reverie.online.learner import Learner
+from reverie.online.optimism import Schedule
 from reverie.online.storm.agent import StormAgent
 from reverie.online.storm.learner import StormLearner
 from reverie.online.world_model import Task
 
 
+class Code(NamedTuple):
+    schedule: Schedule | None
+    model: ModelFactory | None
+
+
+def split_code(options: Mapping[str, Any]) -> tuple[dict[str, Any], Code]:
+    """Take what is given as code out of the options, which are stored."""
+    schedule = options.get("alpha_schedule")
+    if isinstance(schedule, str) and ":" in schedule:
+        schedule = import_attribute(schedule)
+    code = Code(schedule if callable(schedule) else None, own_model(options.get("agent")))
+    marks = {name: "custom" for name, given in zip(("alpha_schedule", "agent"), code, strict=True) if given}
+    return {**options, **marks}, code
+
+
+def resolved_config(given: Mapping[str, Any], suite: str | None, codecs: Codecs, logs: Dataset | None) -> OnlineConfig:
+    """With its precision settled, and by default with room in replay for all of the logs."""
+    config = presets.resolve(given, suite, codecs.observations.layout, codecs.actions.layout)
+    if logs and "replay_capacity" not in given:
+        config = replace(
+            config, run=replace(config.run, replay_capacity=config.run.replay_capacity + 2 * logs.num_steps)
+        )
+    return replace(config, learner=replace(config.learner, precision=config.learner.precision or default_precision()))
+
+
+def task_of(config: OnlineConfig, codecs: Codecs) -> Task:
+    precision = config.learner.precision or default_precision()
+    return Task(codecs.observations.layout, codecs.actions.layout, config.learner.discount, precision)
+
+
 def build_agent(
-    config: Any,
-    observations: ObservationLayout,
-    actions: ActionLayout,
-    rng: Rng,
-    example: Observations | None = None,
-    factory: ModelFactory | None = None,
+    config: Any, task: Task, rng: Rng, example: Observations | None = None, factory: ModelFactory | None = None
 ) -> Any:
     """`example` holds real observations, which initial weights may depend on."""
-    task = Task(observations, actions, config.learner.discount, config.learner.precision or default_precision())
     if (config.run.agent == "custom") != (factory is not None):
         raise ReverieError(
             f"This run's agent is {config.run.agent}, and that cannot change. Leave out agent."
@@ -43,7 +74,7 @@ def build_agent(
         model = checked_model(factory(task, rng or np.random.default_rng(0)), task)
     else:
         model = Dreamer(task, config.model, rng, example or {})
-    return Agent(model, actions, config.learner, rng)
+    return Agent(model, task, config.learner, rng)
 
 
 def build_algorithm(config: OnlineConfig) -> Algorithm[Any]:

@@ -1,7 +1,6 @@
 """Recording datasets in real environments."""
 
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 from reverie.api.evaluators import suited
 from reverie.api.own_models import ModelFactory
 from reverie.api.policies import load_policy
-from reverie.core.codecs import ActionCodec, ObservationCodec
+from reverie.core.codecs import Codecs
 from reverie.core.options import checked_options
 from reverie.core.spaces import assemble
 from reverie.data import files
@@ -21,11 +20,12 @@ from reverie.data.dataset import Dataset, join
 from reverie.data.inference import leaf_arrays, with_spaces
 from reverie.data.linking import link
 from reverie.data.log import Log
+from reverie.envs.batch import Envs
 from reverie.envs.config import EnvConfig
-from reverie.envs.pure import PureGym
+from reverie.envs.copies import Start
 from reverie.envs.source import EnvLike, EnvSource
 from reverie.errors import ReverieError
-from reverie.offline.collection import Collector, Episode, play_and_record, spread
+from reverie.offline.collection import Collector, Episode, play_and_record, random_policy, spread
 from reverie.offline.config import CollectConfig, RecordingConfig
 from reverie.offline.presets import resolve_collection
 from reverie.policies.policy import Policy
@@ -64,7 +64,9 @@ def collect(
     config = resolve_collection(
         ({"envs": 1, "minibatches": 1, "rollout_length": 128} if source.is_instance else {}) | given
     )
-    with source.open(1) as (first,):
+    with source.batch(1) as first:
+        if policy is None or policy == "random":
+            first.reset({0: Start(config.recording.seed)})  # which shows whether it has action masks
         if policy is None:
             recording = record_checkpoints(source, first, config, quiet)
         else:
@@ -75,17 +77,16 @@ def collect(
     return data
 
 
-def record_checkpoints(source: EnvSource, first: Any, config: CollectConfig, quiet: bool) -> Recording:
-    codecs, wanted = (ObservationCodec(first.observation_space), ActionCodec(first.action_space)), config.recording
-    if codecs[0].layout.image:
+def record_checkpoints(source: EnvSource, first: Envs, config: CollectConfig, quiet: bool) -> Recording:
+    codecs, wanted = Codecs.of(first.observation_space, first.action_space), config.recording
+    if codecs.observations.cameras:
         raise ReverieError("PPO here takes vectors, not images. Train a policy with reverie train, and give --policy.")
-    pure = first.unwrapped.pure if isinstance(first.unwrapped, PureGym) else None
-    with source.open(1 if pure else config.ppo.envs, [first]) as envs:
-        if not pure and len(envs) < config.ppo.envs:
+    with source.batch(1 if source.pure else config.ppo.envs) as envs:
+        envs.masked = first.masked
+        simulator = CompiledEnvs(source.pure, *codecs, wanted.time_limit) if source.pure else HostEnvs(envs, *codecs)
+        if not source.pure and len(envs) < config.ppo.envs:
             raise ReverieError("envs cannot exceed 1 for an environment that is already made. Pass its id or factory.")
-        collector = Collector(
-            CompiledEnvs(pure, *codecs, wanted.time_limit) if pure else HostEnvs(envs, *codecs), config
-        )
+        collector = Collector(simulator, config)
         with Display(config.ppo.whole_updates(wanted.train_steps), quiet) as display:
             display.say(f"Training PPO in {source.name}.")
             chosen = spread(collector.train(display), wanted.checkpoints)
@@ -99,21 +100,21 @@ def record_checkpoints(source: EnvSource, first: Any, config: CollectConfig, qui
     return recording
 
 
-def record_policy(policy: Any, source: EnvSource, env: Any, config: RecordingConfig, quiet: bool) -> Recording:
+def record_policy(policy: Any, source: EnvSource, env: Envs, config: RecordingConfig, quiet: bool) -> Recording:
     if isinstance(policy, Policy):
-        (env,) = suited([env], source.name, policy)
+        suited(env, source.name, policy)
         policy.reset(config.seed)
     elif policy == "random":
-        space = deepcopy(env.action_space)
-        space.seed(config.seed + 1)  # with the environment's own seed, actions would echo its random numbers
-        policy = lambda _: space.sample()  # noqa: E731
-    elif not callable(policy):
+        policy = random_policy(Codecs.of(env.observation_space, env.action_space), config.seed)
+    elif callable(policy):
+        env.masked = False
+    else:
         raise ReverieError(f"policy cannot be a {type(policy).__name__}. Give 'random', a run or a function.")
     with Display(config.steps, quiet) as display:
         return {None: play_and_record(policy, env, config.steps, config.seed, display)}
 
 
-def dataset_of(recording: Recording, name: str, env: Any) -> Dataset:
+def dataset_of(recording: Recording, name: str, env: Envs) -> Dataset:
     """The behaviour policy's score is that of the last checkpoint."""
     checkpoints = [
         {
@@ -125,8 +126,10 @@ def dataset_of(recording: Recording, name: str, env: Any) -> Dataset:
     ]
     arrays = join([episode for episodes in recording.values() for episode in episodes])
     for role, space in (("observations", env.observation_space), ("actions", env.action_space)):
-        typed = {leaf.path: values.astype(leaf.space.dtype) for leaf, values in leaf_arrays(arrays[role], space, role)}
+        typed = {
+            leaf.path: np.asarray(values, leaf.space.dtype) for leaf, values in leaf_arrays(arrays[role], space, role)
+        }
         arrays[role] = assemble(space, typed)
     behaviour = {"env": name, "return": checkpoints[-1]["return"], "checkpoints": checkpoints}
     log = Log(name, arrays, observation_space=env.observation_space, action_space=env.action_space, behaviour=behaviour)
-    return with_spaces(link(log), DataConfig())
+    return with_spaces(link(log, DataConfig(jumps="real")), DataConfig())

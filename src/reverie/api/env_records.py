@@ -41,6 +41,15 @@ def recorded_kwargs(record: Record, given: Mapping[str, Any] | None) -> dict[str
     return {**(record["kwargs"] or {}), **(given or {})}
 
 
+def recorded_judge(record: Record | None, env: EnvLike | None, kwargs: Mapping[str, Any] | None) -> EnvSource | None:
+    """The environment that a run on logs is evaluated in: `env`, or the recorded one, or none."""
+    if env is None and record:
+        env, kwargs = recorded_id(record, "eval_env"), recorded_kwargs(record, kwargs)
+    if env is None and kwargs:
+        raise ReverieError("env_kwargs are for the eval_env, and there is none. Give one, or leave them out.")
+    return None if env is None else EnvSource(env, EnvConfig(), kwargs)
+
+
 def source_to_evaluate(
     record: Record | None, env: EnvLike | None, config: EnvConfig, kwargs: Mapping[str, Any] | None
 ) -> EnvSource:

@@ -1,13 +1,16 @@
 """Checking that an environment suits a policy, and evaluating in it while a run trains."""
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from reverie.core import spaces
+from reverie.core.codecs import members_of
+from reverie.core.images import image_shape
+from reverie.envs.batch import Envs, is_with_mask
 from reverie.envs.source import EnvSource
 from reverie.errors import ReverieError
 from reverie.policies.evaluation import PARALLEL_EPISODES, Evaluation, play_episodes
@@ -39,11 +42,15 @@ def mismatch(env: Any, name: str, observation_space: Any, action_space: Any, rem
     )
 
 
-def adapted_to_logs(env: gym.Env, name: str, observation_space: Any, action_space: Any) -> gym.Env:
-    """`env` for a policy whose spaces came from logs, which may show part of a range, or actions before clipping."""
+def adapt_to_logs(env: Envs, name: str, observation_space: Any, action_space: Any) -> None:
+    """For a policy whose spaces came from logs, which may show part of a range, or actions before clipping."""
 
     def outline(space: Any, root: str) -> list[Any]:
-        return [(leaf.path, leaf.size, root == "action" and bool(leaf.classes)) for leaf in spaces.leaves(space, root)]
+        parts = spaces.leaves(space, root)
+        return [(leaf.path, size(leaf), root == "action" and bool(leaf.classes)) for leaf in parts]
+
+    def size(leaf: spaces.Leaf) -> Any:
+        return ("channels", shape[2]) if (shape := image_shape(leaf)) else leaf.size
 
     def offers(theirs: spaces.Leaf, ours: spaces.Leaf) -> bool:
         return all((theirs.start <= ours.start) & (ours.start + ours.classes <= theirs.start + theirs.classes))
@@ -59,28 +66,29 @@ def adapted_to_logs(env: gym.Env, name: str, observation_space: Any, action_spac
         remedy = "Use the environment that the logs came from, or train with other --columns or --action-kind."
         raise mismatch(env, name, observation_space, action_space, remedy)
 
-    def member(leaf: spaces.Leaf, action: Any) -> Any:
-        value = np.reshape(leaf.of(action), leaf.space.shape)
-        value = (value if leaf.classes else value.clip(leaf.space.low, leaf.space.high)).astype(leaf.space.dtype)
-        return value.item() if isinstance(leaf.space, gym.spaces.Discrete) else value
-
-    def converted(action: Any) -> Any:
-        return spaces.assemble(env.action_space, {leaf.path: member(leaf, action) for leaf in parts})
-
-    return gym.wrappers.TransformAction(env, converted, action_space)
+    own = env.action_space
+    env.converted = lambda action: members_of(own, {leaf.path: np.asarray(leaf.of(action)) for leaf in parts})[0]
+    env.action_space = action_space
 
 
-def suited(envs: Sequence[gym.Env], name: str, policy: Policy) -> Sequence[gym.Env]:
-    """`envs`, ready for `policy`, or a refusal."""
+def suited(envs: Envs, name: str, policy: Policy) -> Envs:
+    """`envs`, made ready for `policy`, or a refusal."""
+    envs.masked = is_with_mask(policy.observation_space) and not envs.has_own_mask
     if policy.trained_in is None:
-        return [adapted_to_logs(env, name, policy.observation_space, policy.action_space) for env in envs]
-    require_matching_spaces(envs[0], name, policy.observation_space, policy.action_space)
+        adapt_to_logs(envs, name, policy.observation_space, policy.action_space)
+    else:
+        require_matching_spaces(envs, name, policy.observation_space, policy.action_space)
+    if policy.action_labels:
+        numbers = ", ".join(f"{index} for {label}" for index, label in enumerate(policy.action_labels))
+        warnings.warn(
+            f"{name} is given {numbers}. If it numbers them otherwise, train with --action-labels.", stacklevel=3
+        )
     return envs
 
 
 @contextmanager
 def periodic_evaluator(
-    source: EnvSource | None, policy: Policy, episodes: int, seed: int, limit: int
+    source: EnvSource | None, policy: Policy, episodes: int, seed: int, limit: int, workers: int | None = 0
 ) -> Iterator[Evaluator | None]:
     """Plays the same episodes each time, with `policy` given each controller's weights."""
     if source is None or not episodes:
@@ -93,6 +101,6 @@ def periodic_evaluator(
             policy.with_controller(controller), envs, episodes, first_seed, limit=limit, abandon=abandon
         )
 
-    with source.open(min(episodes, PARALLEL_EPISODES)) as copies:
-        envs = suited(copies, source.name, policy)
+    with source.batch(min(episodes, PARALLEL_EPISODES), workers) as envs:
+        suited(envs, source.name, policy)
         yield evaluate

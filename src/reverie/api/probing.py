@@ -8,8 +8,9 @@ import jax
 import msgspec
 import numpy as np
 
+from reverie.api.env_records import recorded_judge
 from reverie.api.evaluators import suited
-from reverie.api.offline import Function, eval_source, stored_rules
+from reverie.api.offline import Function, stored_rules
 from reverie.api.policies import load_policy
 from reverie.core.options import Count, Seed, checked, from_options
 from reverie.envs.source import EnvLike
@@ -22,7 +23,7 @@ from reverie.offline.simulator import ModelSimulator
 from reverie.offline.storage import load_ensemble
 from reverie.ppo.real import HostEnvs
 from reverie.reports.hidden_states import draw_hidden_states
-from reverie.runs.folder import RunFolder, is_offline
+from reverie.runs.folder import RunFolder
 from reverie.storage import Location
 
 
@@ -44,12 +45,12 @@ def probe(
     """
     rollouts = checked("rollouts", rollouts, Annotated[int, msgspec.Meta(ge=2)])
     steps, seed, folder = checked("steps", steps, Count), checked("seed", seed, Seed), RunFolder(run)
-    if not is_offline(stored := folder.read_config()):
-        raise ReverieError(f"{folder.path} is an online run, which has one model. Give an offline run.")
+    if (stored := folder.read_config())["kind"] != "offline":
+        raise ReverieError(f"{folder.path} has one model. Give a run that was trained in an ensemble.")
     config, policy, source = (
         from_options(OfflineConfig, stored["options"]),
         load_policy(run),
-        eval_source(env, env_kwargs),
+        recorded_judge(None, env, env_kwargs),
     )
     rules = stored_rules(stored, {"reward_fn": reward_fn, "termination_fn": termination_fn, "start_fn": start_fn})
     ensemble = load_ensemble(folder, rules.observations.layout, config.ensemble)
@@ -59,7 +60,7 @@ def probe(
 
     played: dict[str, Any] = {}
     if source:
-        with source.open(rollouts) as envs:
+        with source.batch(rollouts) as envs:
             real, batches = HostEnvs(suited(envs, source.name, policy), rules.observations, rules.actions), []
             for key in jax.random.split(real_key, rollouts // len(envs)):  # an instance plays them in turn
                 batches.append(jax.device_get(play(policy.controller, real, len(envs), steps, key)))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from reverie.api.runs import Run
-from reverie.runs.folder import RunFolder, is_offline
+from reverie.runs.folder import RunFolder
 from reverie.storage import Location
 
 
@@ -15,11 +15,12 @@ def resume(run: Location, **arguments: Any) -> Run:
     run needs its `data` again only if it stopped while fitting, and no file still holds that data in the same place.
     """
     folder = RunFolder(run)
-    if is_offline(folder.read_config()):
+    if (kind := folder.read_config()["kind"]) == "offline":
         from reverie.api.offline import resume_offline
 
         return resume_offline(folder, **arguments)
+    from reverie.api.image_logs import resume_latent
     from reverie.api.online import resume_online
 
     remembered: dict[str, Any] = {"agent": run.agent} if isinstance(run, Run) and run.agent else {}
-    return resume_online(folder, **remembered | arguments)
+    return (resume_online if kind == "online" else resume_latent)(folder, **remembered | arguments)

@@ -12,7 +12,7 @@ from reverie.core.options import checked_options
 from reverie.errors import ReverieError
 from reverie.policies.policy import Policy
 from reverie.runs.config import ADJUSTABLE
-from reverie.runs.folder import RunFolder, is_offline
+from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
 from reverie.storage import Location, open_arrays
 
@@ -26,9 +26,9 @@ class Run:
         self._folder = RunFolder(path)
         self.path = self._folder.path
         stored = self._folder.read_config()
-        self.env: str | None = None if is_offline(stored) else stored["env"]["name"]
+        self.env: str | None = stored["env"]["name"] if stored["env"] else None
         self.data: dict[str, Any] | None = stored.get("data")
-        """Of an offline run: what was read from its logs."""
+        """What was read from its logs, if it had any."""
         self._loaded: tuple[tuple[int, int], Policy] | None = None
 
     @property
@@ -66,8 +66,10 @@ class Run:
         figures |= {"eval_return": "eval/return", "eval_step": "eval/step"}
         summary = {"run": str(self.path), "env": self.env, **{name: latest.get(key) for name, key in figures.items()}}
         if self.data:
-            summary |= {"data": self.data["name"], "logged_return": self.data["mean_return"], "models": self.models}
-            summary |= {"horizon": self.options["horizon"], "imagined_return": latest.get("imagined/episode_return")}
+            summary |= {"data": self.data["name"], "logged_return": self.data["mean_return"]}
+        if self._folder.models.exists():
+            summary |= {"models": self.models, "horizon": self.options["horizon"]}
+            summary |= {"imagined_return": latest.get("imagined/episode_return")}
         return summary
 
     def __fspath__(self) -> str:

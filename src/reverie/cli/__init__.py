@@ -22,10 +22,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         with redirect_stdout(sys.stderr):  # whatever an environment prints is not the result
             summary, text = action(**arguments)
     except ReverieError as error:
-        print(f"error: {error}", file=sys.stderr)
+        saved = [note for note in getattr(error, "__notes__", ()) if "\n" not in note]
+        print(f"error: {error}", *saved, file=sys.stderr)
         return 2
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Interrupted.", file=sys.stderr)
         return 130
     print(json.dumps(summary) if as_json else text)
-    return 0
+    return 1 if summary.get("failures") else 0

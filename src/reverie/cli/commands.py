@@ -1,8 +1,11 @@
 """Each command: its Python call, and its result as data for JSON and as text."""
 
+import json
+from collections.abc import Callable
 from typing import Any
 
 import reverie
+from reverie.runs.words import aligned, column_list, in_bytes, in_time
 
 Result = tuple[dict[str, Any], str]
 
@@ -46,25 +49,73 @@ def collect(out: str, **arguments: Any) -> Result:
 
 
 def inspect(**arguments: Any) -> Result:
-    from reverie.runs.progress import aligned, column_list
-
     found = reverie.inspect(**arguments)
-    lines = {"steps": f"{found['steps']:,}", "episodes": f"{found['episodes']:,}"}
+    lines = {"environment": f"{found['env']}, played at random"} if "env" in found else {}
+    lines |= {"steps": f"{found['steps']:,}", "episodes": f"{found['episodes']:,}"}
     if found["length_range"]:
         lines["lengths"] = "{:,} to {:,}".format(*found["length_range"])
-    if found["return_range"]:
-        lines["returns"] = "mean {:.5g}, from {:.5g} to {:.5g}".format(found["mean_return"], *found["return_range"])
-    if found["behaviour"]:
+    if found["mean_return"] is not None:
+        spread = ", from {:.5g} to {:.5g}".format(*found["return_range"]) if "return_range" in found else ""
+        lines["returns"] = f"mean {found['mean_return']:.5g}{spread}"
+    if found.get("behaviour"):
         lines["behaviour"] = "return {return:.5g} in {env}".format(**found["behaviour"])
-    lines |= {
-        "endings": ", ".join(f"{count:,} {kind}" for kind, count in found["endings"].items() if count) or "none",
-        "observations": found["observation_space"],
-        "actions": found["action_space"],
-        "horizon": "{horizon:,} steps ({horizon_reason})".format(**found),
-        "columns": column_list(found["columns"]),
-        "notes": "\n".join(found["notes"]),
+    lines["endings"] = ", ".join(f"{count:,} {kind}" for kind, count in found["endings"].items() if count) or "none"
+    for role in ("observation", "action"):
+        lines[f"{role}s"] = found[f"{role}_space"] + (f"\nread as {found[f'{role}s']}" if "env" in found else "")
+    if "horizon" in found:
+        lines |= {
+            "horizon": "{horizon:,} steps ({horizon_reason})".format(**found),
+            "columns": column_list(found["columns"]),
+        }
+    return found, aligned(lines | {"notes": "\n".join(found["notes"]), "a run needs": cost_lines(found["cost"])})
+
+
+def cost_lines(cost: dict[str, Any]) -> str:
+    forms: dict[str, Callable[[Any], str]] = {
+        **{name: f"{{:,}} {name}".format for name in ("steps", "frames", "updates", "ensembles", "parameters")},
+        "replay_bytes": lambda size: f"{in_bytes(size)} of disk for replay",
+        "disk_bytes": lambda size: f"{in_bytes(size)} of disk",
+        "memory_bytes": lambda size: f"about {in_bytes(size)} of memory",
+        "seconds": lambda seconds: f"about {in_time(seconds)} on this machine, without evaluations",
+        "core_seconds": lambda seconds: f"very roughly {in_time(seconds)} of one CPU core",
     }
-    return found, aligned(lines)
+    return "\n".join(form(cost[name]) for name, form in forms.items() if name in cost)
+
+
+def sweep(**arguments: Any) -> Result:
+    study = reverie.sweep(**arguments)
+    if isinstance(study, dict):
+        lines = {"study": f"{study['title']}: valid", "runs": "{to_do:,} to do, of {runs:,}".format(**study)}
+        return study, aligned(lines | {"they need": cost_lines(study)})
+    table, failures = study.table, study.failures
+    found = {"study": str(study.path), "runs": json.loads(table.to_json(orient="records")), "failures": failures}
+    parts = [f"{name} failed: {reason.strip().splitlines()[-1]}" for name, reason in failures.items()]
+    if len(table):
+        keys = [table[key].astype(str) for key in table if key not in ("seed", "score")]
+        summary = table.score.groupby(keys, sort=False, dropna=False).agg(["count", "mean", "sem"])
+        parts = [summary.to_string(float_format="{:.5g}".format), *parts, f"See {study.folder.report}"]
+    return found, "\n".join(parts)
+
+
+def report(runs: list[str], **arguments: Any) -> Result:
+    written = reverie.report(runs, **arguments)
+    found, parts = {"report": str(written.path)}, [f"Wrote {written.path}"]
+    if written.protocol:
+        scores = written.tables["scores"]
+        found |= {"protocol": written.protocol, "scores": json.loads(scores.to_json(orient="records"))}
+        protocol = f"A run's score is {written.protocol}. Low and high bound the mean's 95% bootstrap interval."
+        parts = [scores.to_string(index=False, float_format="{:.5g}".format, na_rep=""), protocol, *parts]
+    return found, "\n".join(parts)
+
+
+def export(**arguments: Any) -> Result:
+    exported = reverie.export(**arguments)
+    found = {"out": str(exported.path), "inputs": exported.inputs, "outputs": exported.outputs}
+    lines = {
+        side: "\n".join(f"{name} {form}" for name, form in getattr(exported, side).items())
+        for side in ("inputs", "outputs")
+    }
+    return found, aligned({"wrote": exported.path, **lines})
 
 
 def probe(run: str, **arguments: Any) -> Result:

@@ -45,6 +45,8 @@ class Assignments(argparse.Action):
 
 COMPOUND: dict[str, dict[str, Any]] = {
     "action_bounds": {"nargs": 2, "metavar": ("LOW", "HIGH"), "type": one_or_more},
+    "action_labels": {"metavar": "NAME,NAME", "type": lambda text: text.split(",")},
+    "encoding": {"metavar": "NAME"},
     "agent": {"metavar": "{dreamer,storm,MODULE:NAME}"},
     "columns": {"nargs": "+", "metavar": "ROLE=NAMES", "action": Assignments},
 }

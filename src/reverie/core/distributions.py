@@ -3,21 +3,26 @@
 import math
 from collections.abc import Sequence
 from itertools import groupby
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.core.layers import Activations, sigmoid, split_rows
+from reverie.core.layouts import ActionLayout
 
 PerExample: TypeAlias = Float[Array, " batch"]
 
 
 def symlog(x: Array) -> Array:
     return jnp.sign(x) * jnp.log1p(jnp.abs(x))
+
+
+def symexp(x: Array) -> Array:
+    return jnp.sign(x) * jnp.expm1(jnp.abs(x))
 
 
 def draw_classes(
@@ -69,11 +74,20 @@ class Categorical(eqx.Module):
         return jnp.sum(self.probs * (self.log_probs - other.log_probs), (0, 1))
 
 
-def categoricals(logits: Activations, classes: Sequence[int]) -> list[Categorical]:
+class Masked(Categorical):
+    """Its impossible classes are never drawn, whereas a cumulative sum may round towards one."""
+
+    def sample(self, key: PRNGKeyArray) -> Activations:
+        return one_hot(jax.random.categorical(key, self.log_probs, 1), self.probs.shape[1])
+
+
+def categoricals(
+    logits: Activations, classes: Sequence[int], kind: type[Categorical] = Categorical
+) -> list[Categorical]:
     """Variables with any numbers of classes, as one `Categorical` for each run of equal numbers."""
     runs = [(count, count * len(list(run))) for count, run in groupby(classes)]
     parts = split_rows(logits, [width for _, width in runs])
-    return [Categorical(part, count) for part, (count, _) in zip(parts, runs, strict=True)]
+    return [kind(part, count) for part, (count, _) in zip(parts, runs, strict=True)]
 
 
 class Normal(eqx.Module):
@@ -117,12 +131,28 @@ class Joint(eqx.Module):
     def mode(self) -> Activations:
         return jnp.concatenate([part.mode() for part in self.parts])
 
+    def choose(self, key: PRNGKeyArray, greedy: Any) -> Activations:
+        return jnp.where(greedy, self.mode(), self.sample(key))
+
     def log_prob(self, value: Activations) -> PerExample:
         values = split_rows(value, [part.width for part in self.parts])
         return jnp.stack([part.log_prob(value) for part, value in zip(self.parts, values, strict=True)]).sum(0)
 
     def entropy(self) -> PerExample:
         return jnp.stack([part.entropy() for part in self.parts]).sum(0)
+
+
+def action_distribution(
+    layout: ActionLayout,
+    reals: Normal | None,
+    logits: Activations | None,
+    allowed: Bool[Array, "classes *batch"] | None,
+) -> Joint:
+    parts: list[Categorical | Normal] = [reals] if layout.reals and reals else []
+    if layout.classes and logits is not None:
+        logits = logits if allowed is None else jnp.where(allowed, logits.astype(jnp.float32), -1e9)
+        parts += categoricals(logits, layout.classes, Categorical if allowed is None else Masked)
+    return Joint(parts)
 
 
 class TwoHot(eqx.Module):
@@ -164,8 +194,7 @@ class SymlogTwoHot(eqx.Module):
     def mean(self) -> PerExample:
         weights = jnp.exp(self.logits - self.logits.max(0))
         bins = np.linspace(-self.limit, self.limit, len(self.logits), dtype=np.float32)
-        mean = jnp.sum(weights * bins[:, None], 0) / weights.sum(0)
-        return jnp.sign(mean) * jnp.expm1(jnp.abs(mean))
+        return symexp(jnp.sum(weights * bins[:, None], 0) / weights.sum(0))
 
     def loss(self, *targets: PerExample) -> PerExample:
         """The sum of the cross-entropies against each target."""

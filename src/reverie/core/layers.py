@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from reverie.core.sharding import shared_out
+
 Activations: TypeAlias = Float[Array, "features batch"]
 Rng: TypeAlias = np.random.Generator | None
 """Draws initial weights on the host, which needs no compilation. None leaves kernels zero, for loading into."""
@@ -98,12 +100,12 @@ def split_rows(x: Array, sizes: Sequence[int]) -> list[Array]:
 
 def by_time(x: Float[Array, "features time*batch"], length: int) -> Float[Array, "time features batch"]:
     """Time-major columns as the rows of a scan."""
-    return x.reshape(len(x), length, -1).swapaxes(0, 1)
+    return shared_out(x.reshape(len(x), length, -1).swapaxes(0, 1), -1)
 
 
 def by_column(x: Float[Array, "time features batch"]) -> Float[Array, "features time*batch"]:
     """The inverse of `by_time`."""
-    return x.swapaxes(0, 1).reshape(x.shape[1], -1)
+    return shared_out(x.swapaxes(0, 1).reshape(x.shape[1], -1), -1)
 
 
 def block_product(kernel: Float[Array, "blocks outputs inputs"], x: Activations) -> Activations:

@@ -5,6 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from reverie.core.sharding import is_spread, shared_out
+
 
 def lambda_returns(
     rewards: Float[Array, "time batch"],
@@ -29,6 +31,8 @@ def lambda_returns(
 
 def largest(values: Array, count: int) -> Float[Array, " count"]:
     """In falling order. If the compiler sees that only part of the result is used, it sorts everything instead."""
+    if is_spread():  # there the barrier aborts the compiler
+        return jax.lax.top_k(shared_out(values, None).ravel(), count)[0]
     return jax.lax.optimization_barrier(jax.lax.top_k(values.ravel(), count))[0]
 
 

@@ -1,6 +1,7 @@
 """Walking, rebuilding and describing Gymnasium spaces."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple, TypeAlias
@@ -9,8 +10,12 @@ import numpy as np
 from gymnasium import spaces
 
 from reverie.errors import ReverieError
+from reverie.limits import MOST_ENTRIES, require_at_most, require_shallow
 
 Path: TypeAlias = tuple[str | int, ...]
+
+MASK = "action_mask"
+"""The key, in an observation or in a step's info, of the discrete actions that may be taken."""
 
 
 class Leaf(NamedTuple):
@@ -22,7 +27,7 @@ class Leaf(NamedTuple):
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.space.shape))
+        return math.prod(self.space.shape)
 
     @property
     def classes(self) -> tuple[int, ...]:
@@ -49,6 +54,7 @@ class Leaf(NamedTuple):
 def leaves(space: spaces.Space, root: str, path: Path = ()) -> Iterator[Leaf]:
     """The leaves of `space`, with dictionary keys in alphabetical order. `root` names a space that is one leaf."""
     name = "/".join(map(str, path)) or root
+    require_shallow(len(path), f"The {root} space")
     match space:
         case spaces.Dict():
             for key in sorted(space.spaces):
@@ -76,6 +82,49 @@ def assemble(space: spaces.Space, values: dict[Path, Any], path: Path = ()) -> A
     return values[path] if path in values else np.zeros(space.shape, space.dtype)
 
 
+def map_leaves(space: spaces.Space, change: Callable[[Leaf], spaces.Space], root: str = "space") -> spaces.Space:
+    """`space` with each leaf replaced."""
+    changed = {leaf.path: change(leaf) for leaf in leaves(space, root)}
+
+    def rebuilt(part: spaces.Space, path: Path) -> spaces.Space:
+        match part:
+            case spaces.Dict():
+                return spaces.Dict([(key, rebuilt(child, (*path, key))) for key, child in part.spaces.items()])
+            case spaces.Tuple():
+                return spaces.Tuple([rebuilt(child, (*path, index)) for index, child in enumerate(part.spaces)])
+        return changed.get(path, part)
+
+    return rebuilt(space, ())
+
+
+def mask_leaves(space: spaces.Space, choices: int) -> list[Leaf]:
+    """The leaves of an observation that mask `choices` discrete actions, as bits."""
+    masks = [leaf for leaf in leaves(space, "observation") if choices and MASK in leaf.path]
+    if masks and (size := sum(leaf.size for leaf in masks)) != choices:
+        raise ReverieError(
+            f"The observation's {MASK} has {size} entries for {choices} discrete actions. "
+            "Give it one for each, or another name."
+        )
+    return [leaf._replace(space=spaces.MultiBinary(leaf.space.shape or 1)) for leaf in masks]
+
+
+def open_ends(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """The entries with no lower bound, and with no upper one. The largest number of a wide type stands for none."""
+    huge = 1e30 if box.low.dtype.kind == "f" else 2**31 - 1
+    return box.low.astype(np.float64) <= -huge, box.high.astype(np.float64) >= huge
+
+
+def box_within(leaf: Leaf, bounds: Any) -> spaces.Box:
+    """The leaf's box with the low and high ends that a user has given."""
+    box = leaf.space
+    if any(np.size(bound) not in (1, leaf.size) for bound in bounds):
+        raise ReverieError(f"The action has {leaf.size} entries. Give each of action_bounds 1 or {leaf.size}.")
+    low, high = (np.resize(bound, box.shape) for bound in bounds)
+    if not (np.isfinite([low, high]).all() and (low < high).all()):
+        raise ReverieError(f"action_bounds cannot be {bounds}. Give the low end and then a greater high end.")
+    return spaces.Box(low.astype(box.dtype), high.astype(box.dtype), dtype=box.dtype)
+
+
 def describe(space: Any) -> dict[str, Any]:
     """A space that `leaves` accepts, as data for JSON."""
 
@@ -98,13 +147,15 @@ def describe(space: Any) -> dict[str, Any]:
     return {**details, "shape": list(space.shape), "dtype": str(space.dtype)}
 
 
-def rebuild(description: dict[str, Any]) -> spaces.Space:
+def rebuild(description: dict[str, Any], depth: int = 0) -> spaces.Space:
     """The inverse of `describe`."""
+    require_shallow(depth, "A stored space")
+    require_at_most(math.prod(description.get("shape", ())), MOST_ENTRIES, "entries", "A stored space")
     match description:
         case {"kind": "dict", "parts": parts}:
-            return spaces.Dict([(key, rebuild(part)) for key, part in parts])
+            return spaces.Dict([(key, rebuild(part, depth + 1)) for key, part in parts])
         case {"kind": "tuple", "parts": parts}:
-            return spaces.Tuple([rebuild(part) for part in parts])
+            return spaces.Tuple([rebuild(part, depth + 1) for part in parts])
         case {"kind": "discrete", "n": n, "start": start, "dtype": dtype}:
             return spaces.Discrete(n, start=start, dtype=dtype)
         case {"kind": "multi_binary", "shape": shape}:

@@ -9,8 +9,10 @@ import jax
 import numpy as np
 
 from reverie.core.options import Count, Seed, checked
+from reverie.data.frames import Frames
 from reverie.errors import ReverieError
 
+BLOCK = 1 << 16
 UNKNOWN = -1
 """The successor of a step whose next observation was not logged."""
 
@@ -29,6 +31,10 @@ class Ending(IntEnum):
     """One flag stands for both terminations and time limits. Loading settles which this is."""
 
 
+def blocks(rows: int, size: int = BLOCK) -> list[slice]:
+    return [np.s_[start : min(rows, start + size)] for start in range(0, rows, size)]
+
+
 def take(arrays: Any, index: Any) -> Any:
     """The same rows of each array in a nest."""
     return jax.tree.map(lambda array: array[index], arrays)
@@ -37,7 +43,9 @@ def take(arrays: Any, index: Any) -> Any:
 def join(nests: Sequence[Any]) -> Any:
     """The rows of all `nests`. A column counts as a vector of one entry."""
 
-    def rows(*arrays: np.ndarray) -> np.ndarray:
+    def rows(*arrays: Any) -> Any:
+        if any(isinstance(array, Frames) for array in arrays):
+            return Frames.joined(arrays)
         ragged = len({array.ndim for array in arrays}) > 1
         return np.concatenate([array[:, None] if ragged and array.ndim == 1 else array for array in arrays])
 
@@ -93,6 +101,10 @@ class Dataset:
     """The scores of the policies that Reverie recorded the data from."""
     notes: tuple[str, ...] = ()
     """What loading decided or noticed."""
+    action_labels: tuple[str, ...] = ()
+    """If the logs name their actions: the name of each, by its number."""
+    doubt: str | None = None
+    """A question about the logs that an option must settle before they are trained on."""
 
     @property
     def num_steps(self) -> int:
@@ -130,10 +142,10 @@ class Dataset:
         origins, successors, endings = self.origins[steps], self.successors[steps], self.endings[steps]
         has_next, terminated = successors != UNKNOWN, endings == Ending.TERMINATED
         return Transitions(
-            take(self.pool, origins),
+            jax.tree.map(np.asarray, take(self.pool, origins)),
             take(self.actions, steps),
             self.rewards[steps],
-            take(self.pool, np.where(has_next, successors, origins)),
+            jax.tree.map(np.asarray, take(self.pool, np.where(has_next, successors, origins))),
             has_next,
             terminated,
             (endings != Ending.NONE) & ~terminated,
@@ -145,13 +157,13 @@ class Dataset:
         if transitions > self.num_steps:
             raise ReverieError(f"The data has {self.num_steps:,} steps, so {transitions:,} transitions are too many.")
         rng = np.random.default_rng(checked("seed", seed, Seed))
-        return self._only(np.sort(rng.choice(self.num_steps, transitions, replace=False)))
+        return self.only(np.sort(rng.choice(self.num_steps, transitions, replace=False)))
 
     def head(self, rows: int) -> "Dataset":
         """The first steps, as if the log had stopped there."""
         if checked("rows", rows, Count) >= self.num_steps:
             return self
-        head = self._only(np.arange(rows))
+        head = self.only(np.arange(rows))
         if not self.is_connected:
             return head
         head.endings[-1] = head.endings[-1] or Ending.UNFINISHED
@@ -165,7 +177,7 @@ class Dataset:
         """With the episodes that the steps make up."""
         return replace(self, episodes=episodes_of(self.pool, self.origins, self.rewards, self.endings))
 
-    def _only(self, steps: np.ndarray) -> "Dataset":
+    def only(self, steps: np.ndarray) -> "Dataset":
         origins, successors = self.origins[steps], self.successors[steps]
         used = np.union1d(origins, successors[successors != UNKNOWN])
         return replace(
@@ -202,6 +214,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
         origins=join([part.origins + offset for part, offset in placed]),
         successors=join([np.where(part.successors == UNKNOWN, UNKNOWN, part.successors + at) for part, at in placed]),
         behaviour=None,
+        doubt=next((part.doubt for part in parts if part.doubt), None),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
         **{
             name: join([getattr(part, name) for part in parts])

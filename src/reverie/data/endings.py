@@ -34,7 +34,9 @@ def reset_rows(log: Log) -> np.ndarray:
     if len(tested) < 2 or flagged[rows].any() or arrays["rewards"][rows].any():
         return none
     near = [
-        np.hstack([x[tested + shift].reshape(len(tested), -1) for x in jax.tree.leaves(arrays["observations"])])
+        np.hstack(
+            [np.asarray(x[tested + shift]).reshape(len(tested), -1) for x in jax.tree.leaves(arrays["observations"])]
+        )
         for shift in (-1, 0, 1)
     ]
     before, after = np.median(np.abs(np.diff(np.divide(near, np.std(near, (0, 1)) + 1e-30), axis=0)).sum(2), 1)
@@ -76,6 +78,9 @@ def marked_endings(log: Log, episode_length: int | None) -> np.ndarray:
     present = log.arrays.keys() & FLAGS[:3]
     endings = np.zeros(len(log), np.int8)
     marked = boundaries(log)
+    if "episode" in log.arrays:  # some logs, LeRobot's among them, raise a flag early and hold it to the end
+        for flags in (terminated, truncated, done):
+            flags[:-1] &= marked[:-1] | ~flags[1:]
     endings[marked] = Ending.TRUNCATED if present else Ending.UNEXPLAINED
     # Ids end with the log, or with a stream, whether or not the episode did.
     tails = np.append(np.diff(log.arrays.get("stream", endings * 0)) != 0, True)

@@ -1,39 +1,30 @@
-"""Loading and saving datasets: choosing the format, and joining several sources."""
+"""Loading and saving datasets: several sources joined into one."""
 
-import csv
 import json
 import os
-import re
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import h5py
 import jax
-import numpy as np
 import pandas as pd
 
 from reverie.data.config import DataConfig
 from reverie.data.dataset import UNKNOWN, Dataset, concatenate
 from reverie.data.endings import with_settled_endings
-from reverie.data.formats import minari, tables
-from reverie.data.formats.arrays import read_arrays
-from reverie.data.formats.native import read_native, write_native
+from reverie.data.formats import minari
+from reverie.data.formats.native import write_native
 from reverie.data.inference import with_spaces
+from reverie.data.labels import with_shared_labels
 from reverie.data.linking import NO_ENDS, link
-from reverie.data.log import Log
+from reverie.data.sources import HDF5, JSON_LINES, PARQUET, SUFFIXES, TEXT, members, read
 from reverie.errors import ReverieError
-from reverie.storage import HEADER, Location, replacing
+from reverie.storage import Location, replacing
 
 Source: TypeAlias = Location | pd.DataFrame | Mapping[str, Any] | Dataset
 DataLike: TypeAlias = Source | Sequence[Source]
-
-HDF5, TEXT, PARQUET = (".h5", ".hdf5", ".hdf"), (".csv", ".tsv", ".txt"), (".parquet", ".pq")
-SUFFIXES = (*HDF5, ".npz", *TEXT, *PARQUET)
 
 
 def listed(data: DataLike) -> list[Any]:
@@ -46,10 +37,11 @@ def load(data: DataLike, config: DataConfig, observation_space: Any = None, acti
     for source in chain.from_iterable(map(members, listed(data))):
         names.append(str(source) if isinstance(source, Path) else f"the {type(source).__name__} given")
         found = read(source, names[-1], config)
-        parts.append(found if isinstance(found, Dataset) else link(found, config.episode_length))
+        parts.append(found if isinstance(found, Dataset) else link(found, config))
         require_alike(parts[0], parts[-1], names[0], names[-1])
     if not parts:
         raise ReverieError("No data was given. Give a file, a folder, a DataFrame or a dictionary of arrays.")
+    parts = list(with_shared_labels(parts, config.action_labels))
     joined = with_settled_endings(concatenate(parts), config.endings)
     if len(parts) > 1:
         joined = replace(joined, notes=tuple(note for note in joined.notes if note != NO_ENDS))
@@ -58,60 +50,6 @@ def load(data: DataLike, config: DataConfig, observation_space: Any = None, acti
         if declared[name] is None and all(getattr(part, name) == getattr(joined, name) for part in parts):
             declared[name] = getattr(joined, name)
     return with_spaces(replace(joined.head(config.rows or joined.num_steps), **declared), config)
-
-
-def members(source: Any) -> Iterator[Any]:
-    """A plain folder stands for the logs in it, with numbers in their names in order."""
-    if not isinstance(source, str | PathLike):
-        yield source
-        return
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise ReverieError(f"{path} does not exist. Give the path of a log.")
-    if not path.is_dir() or minari.data_folder(path):
-        yield path
-        return
-    files = [file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")]
-    if not files:
-        raise ReverieError(f"{path} is not a Minari dataset and holds no {', '.join(SUFFIXES)} file. Give a log.")
-    yield from sorted(files, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), file.name))
-
-
-def read(source: Any, name: str, config: DataConfig) -> Log | Dataset:
-    if isinstance(source, Dataset):
-        return source
-    if isinstance(source, pd.DataFrame):
-        return tables.read_frames([source], name, config)
-    if isinstance(source, Mapping):
-        return read_arrays(source, name, config)
-    if not isinstance(source, Path):
-        raise ReverieError(f"Cannot read logs from {name}. Give a path, a DataFrame or a dictionary of arrays.")
-    try:
-        return read_file(source, config)
-    except UnicodeDecodeError as error:
-        raise ReverieError(f"{source} is not UTF-8 text. Save it as CSV in UTF-8.") from error
-    except (OSError, ValueError, KeyError, EOFError, csv.Error, zipfile.BadZipFile) as error:
-        raise ReverieError(f"Cannot read {source}: {error}. Check that the file is whole and is a log.") from error
-
-
-def read_file(path: Path, config: DataConfig) -> Log | Dataset:
-    if folder := minari.data_folder(path):
-        if not (folder / minari.MAIN_FILE).exists():
-            return minari.read_arrow(folder)
-        path = folder / minari.MAIN_FILE
-    suffix = path.suffix.lower()
-    if suffix in HDF5:
-        with h5py.File(path) as file:
-            return minari.read_hdf5(file, path) if "episode_0" in file else read_arrays(file, str(path), config)
-    if suffix == ".npz":
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:  # type: ignore[arg-type]
-            is_native = HEADER in archive and any("/" in name for name in archive)
-            return read_native(path) if is_native else read_arrays(archive, str(path), config)
-    if suffix in PARQUET:
-        return tables.read_parquet(path, config)
-    if suffix in TEXT:
-        return tables.read_text(path, config)
-    raise ReverieError(f"{path} is of no known kind. Give a Minari folder, or one of {', '.join(SUFFIXES)}.")
 
 
 def require_alike(first: Dataset, other: Dataset, first_name: str, other_name: str) -> None:
@@ -132,7 +70,7 @@ def require_alike(first: Dataset, other: Dataset, first_name: str, other_name: s
 
 
 def require_writable(path: Path) -> None:
-    if path.suffix.lower() in (*TEXT, *PARQUET):
+    if path.suffix.lower() in (*TEXT, *PARQUET, *JSON_LINES):
         raise ReverieError(f"Cannot write {path.suffix} files. Name a folder, or a file that ends in .h5 or .npz.")
     if path.exists() and (not path.is_dir() or path.suffix.lower() in SUFFIXES or any(path.iterdir())):
         raise ReverieError(f"{path} exists, and is never overwritten. Choose another out.")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from reverie.core.spaces import Leaf, assemble, leaves
+from reverie.core.spaces import MASK, Leaf, assemble, box_within, leaves, open_ends
 from reverie.data.config import DataConfig
 from reverie.data.dataset import Dataset, Ending
 from reverie.errors import ReverieError
@@ -106,15 +106,10 @@ def conformed(arrays: Any, space: spaces.Space, root: str) -> Any:
 def bounded_box(leaf: Leaf, values: np.ndarray, bounds: Any) -> spaces.Box:
     """The given `bounds`, or else the declared ones, with the logged range in place of any that is infinite."""
     box = leaf.space
-    if bounds is None:
-        low = np.where(box.bounded_below, box.low, values.min(0))
-        high = np.where(box.bounded_above, box.high, values.max(0))
-    else:
-        if any(np.size(bound) not in (1, leaf.size) for bound in bounds):
-            raise ReverieError(f"The action has {leaf.size} entries. Give each of action_bounds 1 or {leaf.size}.")
-        low, high = (np.resize(bound, box.shape) for bound in bounds)
-        if not (np.isfinite([low, high]).all() and (low < high).all()):
-            raise ReverieError(f"action_bounds cannot be {bounds}. Give the low end and then a greater high end.")
+    if bounds:
+        return box_within(leaf, bounds)
+    below, above = open_ends(box)
+    low, high = np.where(below, values.min(0), box.low), np.where(above, values.max(0), box.high)
     return spaces.Box(low.astype(box.dtype), high.astype(box.dtype), dtype=box.dtype)
 
 
@@ -128,6 +123,9 @@ def with_spaces(data: Dataset, config: DataConfig) -> Dataset:
         data = replace(data, actions=data.actions.argmax(1), notes=(*data.notes, note))
     if played is None or config.action_kind:
         played = nested_space(data.actions, lambda values: action_leaf(values, config))
+        masks = [leaf.size for leaf in leaves(observed, "observation") if MASK in leaf.path]
+        if masks and isinstance(played, spaces.Discrete):  # some actions may never have been taken
+            played = spaces.Discrete(sum(masks))
     actions, notes, parts = conformed(data.actions, played, "action"), data.notes, {}
     for leaf, values in leaf_arrays(actions, played, "action"):
         box = parts[leaf.path] = leaf.space if leaf.classes else bounded_box(leaf, values, config.action_bounds)

@@ -5,34 +5,40 @@ from typing import Any
 import jax
 import numpy as np
 
-from reverie.data.dataset import UNKNOWN, Dataset, Ending, count_rows, episodes_of, join, take
+from reverie.data.alignment import aligned
+from reverie.data.config import DataConfig
+from reverie.data.dataset import UNKNOWN, Dataset, Ending, blocks, count_rows, episodes_of, join, take
 from reverie.data.endings import marked_endings, without_final_rows
+from reverie.data.jumps import find_jumps
+from reverie.data.labels import with_numbered_actions
 from reverie.data.log import Log, finite_rows, require_finite, with_checked_shapes, with_numeric_labels
 from reverie.data.ordering import gaps, in_time_order
 from reverie.errors import ReverieError
 
-BLOCK = 1 << 16
 NO_ENDS = "Nothing marks the end of an episode. If there were resets, see --columns and --episode-length."
 
 
-def link(log: Log, episode_length: int | None = None) -> Dataset:
+def link(log: Log, config: DataConfig) -> Dataset:
     """The log's transitions, with none across a boundary. Spaces and the meaning of `Ending.DONE` are left open."""
-    log = in_time_order(with_numeric_labels(with_checked_shapes(log)))
+    log = in_time_order(with_numeric_labels(with_checked_shapes(with_numbered_actions(log))))
     if count_rows(log.arrays["observations"]) == len(log) + 1:
         both = log.arrays["observations"]
         log = log.with_arrays(observations=take(both, np.s_[:-1]), next_observations=take(both, np.s_[1:]))
-    log, origins = without_final_rows(log)
+    log, origins = without_final_rows(aligned(log, config.alignment))
     for role in ("observations", "actions", "rewards"):
         if role in log.arrays:
             require_finite(log, role)
-    endings = marked_endings(log, episode_length)
-    pool, notes, connected = log.arrays["observations"], list(log.notes), True
+    endings = marked_endings(log, config.episode_length)
+    pool, notes, connected, doubt = log.arrays["observations"], list(log.notes), True, None
     if "next_observations" in log.arrays:
         origins = np.arange(len(log), dtype=np.int32)
         pool, successors, connected = follow_next_observations(log, endings, notes)
     else:
         origins = placed_steps(log, endings) if origins is None else origins
         has_final = np.diff(origins, append=np.int32(count_rows(pool))) > 1
+        says_when = config.episode_length or log.arrays.keys() & {"episode", "first", "truncated"}
+        if config.jumps == "resets" or not (config.jumps or says_when or has_final.any()):
+            doubt = settle_jumps(log, take(pool, origins) if has_final.any() else pool, endings, config, notes)
         goes_on = endings == Ending.NONE
         if (skipped := gaps(log, goes_on)).any():
             notes.append(f"{log.name('time')} skips after {skipped.sum():,} rows. No transition crosses those gaps.")
@@ -55,6 +61,23 @@ def link(log: Log, episode_length: int | None = None) -> Dataset:
         columns=log.columns,  # type: ignore[arg-type]
         behaviour=log.behaviour,
         notes=tuple(notes),
+        action_labels=log.action_labels,
+        doubt=doubt,
+    )
+
+
+def settle_jumps(log: Log, observations: Any, endings: np.ndarray, config: DataConfig, notes: list[str]) -> str | None:
+    """Mark jumps as endings if they are said to be resets. Otherwise returns the question that they raise."""
+    if not (jumps := find_jumps(observations, log.arrays["actions"], endings)):
+        return None
+    when = f"every {jumps.period:,} steps" if jumps.period else f"{len(jumps.steps):,} times"
+    if config.jumps == "resets":
+        endings[jumps.steps] = Ending.TRUNCATED if jumps.period else Ending.UNEXPLAINED
+        notes.append(f"The observations jump {when}, and those are read as resets.")
+        return None
+    return (
+        f"The observations of {log.source} jump {when} with no ending marked, as if they were reset. "
+        "Give --jumps resets if they were, or --jumps real if the system does that."
     )
 
 
@@ -76,11 +99,11 @@ def same_rows(first: Any, second: Any) -> np.ndarray:
     """Equal, but for the rounding of a file that stores one of them less exactly."""
     same = np.ones(count_rows(first), bool)
     for a, b in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
-        for start in range(0, len(same), BLOCK):
-            block = np.s_[start : start + BLOCK]
-            close = a[block] == b[block]
-            if not close.all():
-                close = np.isclose(a[block], b[block], rtol=1e-6, atol=1e-9)
+        for block in blocks(len(same), 1 + 2**20 * len(a) // (a.size + 1)):
+            x, y = np.asarray(a[block]), np.asarray(b[block])
+            close = x == y
+            if x.dtype.kind == "f" and not close.all():
+                close = np.isclose(x, y, rtol=1e-6, atol=1e-9)
             same[block] &= close.reshape(len(close), -1).all(1)
     return same
 

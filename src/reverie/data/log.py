@@ -31,6 +31,7 @@ class Log:
     action_space: Any = None
     behaviour: Mapping[str, Any] | None = None
     notes: tuple[str, ...] = ()
+    action_labels: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return count_rows(self.arrays["actions"])
@@ -68,7 +69,10 @@ def require_finite(log: Log, role: Role, excused: Any = False) -> None:
         values = np.concatenate([np.ravel(value) for value in jax.tree.leaves(take(log.arrays[role], row))])
         column = int((~(np.abs(values) <= LARGEST)).argmax())
         found = "empty or NaN" if np.isnan(values[column]) else values[column]
-        log.refuse(row, f"{log.name(role, column)} is {found}. It must be finite in float32: correct or remove it.")
+        more = f" {faulty.sum() - 1:,} more rows have such a fault." if faulty.sum() > 1 else ""
+        log.refuse(
+            row, f"{log.name(role, column)} is {found}. It must be finite in float32: correct or remove it.{more}"
+        )
 
 
 def with_checked_shapes(log: Log) -> Log:

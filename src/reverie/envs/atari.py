@@ -8,10 +8,10 @@ import gymnasium as gym
 import numpy as np
 from ale_py import roms
 
-from reverie.core.codecs import resized
+from reverie.core.images import resized
 from reverie.core.options import suggestion
 from reverie.envs.config import EnvConfig
-from reverie.envs.stream import LOST_LIFE
+from reverie.envs.copies import LOST_LIFE
 from reverie.errors import ReverieError
 
 FRAME_LIMIT = 108_000
@@ -54,6 +54,7 @@ class Atari(gym.Env):
         if seed is not None:
             self._load()
         self.ale.reset_game()
+        self._held = ale_py.Action.NOOP
         for _ in range(self.np_random.integers(self._config.noops + 1)):
             self.ale.act(ale_py.Action.NOOP)
             if self.ale.game_over():
@@ -65,7 +66,10 @@ class Atari(gym.Env):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         reward, repeat, lives = 0.0, self._config.frames_per_step, self.ale.lives()
         for remaining in reversed(range(repeat)):
-            reward += self.ale.act(self._actions[action])
+            # ALE can do this too, but with random numbers that a resumed run could not put back.
+            if self.np_random.random() >= self._config.sticky_actions:
+                self._held = self._actions[action]
+            reward += self.ale.act(self._held)
             self._frames += 1
             terminated, truncated = self.ale.game_over(), self._frames >= FRAME_LIMIT
             if remaining < 2 or terminated or truncated:
@@ -81,10 +85,13 @@ class Atari(gym.Env):
             {LOST_LIFE: self._config.terminal_lives and self.ale.lives() < lives},
         )
 
+    def render(self) -> Any:
+        return self.ale.getScreenRGB()
+
     def _load(self) -> None:
         # ALE reads these two settings only while it loads a game.
         self.ale.setInt("random_seed", int(self.np_random.integers(2**31)))
-        self.ale.setFloat("repeat_action_probability", self._config.sticky_actions)
+        self.ale.setFloat("repeat_action_probability", 0)
         self.ale.loadROM(str(roms.get_rom_path(self._game)))
         if self._mode is not None:
             self.ale.setMode(self._mode)

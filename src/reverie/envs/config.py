@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from reverie.core.options import Count, Fraction, Natural
+from reverie.core.options import Bounds, Count, Fraction, Natural
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +18,10 @@ class EnvConfig:
     """Cut episodes after this many decisions, as well as at the environment's own limit."""
     image_size: Annotated[int, msgspec.Meta(ge=16, multiple_of=16)] = 64
     """The side of the square that images are resized to."""
+    action_bounds: Bounds | None = None
+    """Play continuous actions between these only, each a number or a list such as 0,-1. By default the space's."""
+    action_masks: bool = True
+    """Obey an action_mask in the environment's info, or from its action_masks method."""
     pixels: bool = False
     """dmc/ only: observe the camera in place of the state."""
     sticky_actions: Fraction = 0.25

@@ -62,8 +62,7 @@ class DeepMindControl(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
-        if seed is not None:
-            self._env.task.random.seed(self.np_random.integers(2**32))
+        self._env.task.random.seed(self.np_random.integers(2**32))
         return self._observation(self._env.reset()), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
@@ -76,6 +75,9 @@ class DeepMindControl(gym.Env):
                 break
         terminated = bool(result.last() and result.discount == 0)
         return self._observation(result), float(reward), terminated, result.last() and not terminated, {}
+
+    def render(self) -> Any:
+        return None if os.environ.get("MUJOCO_GL") == NO_RENDERER else self._env.physics.render(240, 320, self._camera)
 
     def close(self) -> None:
         self._env.physics.free()

@@ -1,24 +1,31 @@
 """Everything that can name an environment, turned into Gymnasium environments."""
 
 import importlib
-import importlib.util
 import inspect
+import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium as gym
 
 from reverie.core.options import suggestion
+from reverie.core.spaces import MASK
+from reverie.envs.batch import Envs
 from reverie.envs.config import SUITE_OPTIONS, EnvConfig
-from reverie.envs.pure import PureEnv, PureGym
+from reverie.envs.copies import Copies, InProcesses, InTurn, Vectorised
 from reverie.errors import ReverieError
+from reverie.extras import require_extra
 
-EnvLike: TypeAlias = str | gym.Env | Callable[..., gym.Env]
+if TYPE_CHECKING:
+    from reverie.envs.pure import PureEnv
+
+EnvLike: TypeAlias = str | gym.Env | gym.vector.VectorEnv | Callable[..., Any]
 
 PURE_SUITES = ("gymnax", "brax")
 
@@ -58,14 +65,6 @@ def import_attribute(reference: str) -> Any:
         ) from error
 
 
-def require_extra(module: str, extra: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise ReverieError(
-            f"This environment needs {module}, which is not installed. "
-            f"In Reverie's folder, run: pip install '.[{extra}]' (or, if make set it up: make extras)"
-        )
-
-
 class ActionRepeat(gym.Wrapper):
     def __init__(self, env: gym.Env, repeat: int) -> None:
         super().__init__(env)
@@ -81,6 +80,26 @@ class ActionRepeat(gym.Wrapper):
         return observation, total, terminated, truncated, info
 
 
+class MaskInInfo(gym.Wrapper):
+    """Stable-Baselines3's `action_masks` method, as Gymnasium's entry of the info."""
+
+    def reset(self, **kwargs: Any) -> Any:
+        return self._with_mask(self.env.reset(**kwargs))
+
+    def step(self, action: Any) -> Any:
+        return self._with_mask(self.env.step(action))
+
+    def _with_mask(self, result: Any) -> Any:
+        return *result[:-1], {**(result[-1] or {}), MASK: self.env.get_wrapper_attr("action_masks")()}
+
+
+def open_registered(source: "EnvSource", spec: Any, count: int) -> Any:
+    """For another process, which lacks the ids that the user's script has registered."""
+    if spec:
+        gym.registry.setdefault(spec.id, spec)
+    return source.open(count)
+
+
 class EnvSource:
     """Makes copies of one environment. An instance is lent as it is: it has no copies and is never closed."""
 
@@ -88,23 +107,59 @@ class EnvSource:
         self.env, self.kwargs = env, dict(kwargs or {})
         self.config = with_default_repeat(config, env)
         self.name, self.is_instance = name_of(env), is_instance(env)
-        self._pure: PureEnv | None = None
+        self.pure: PureEnv | None = None
+        """The environment as JAX functions, once a copy of such a one has been made."""
         if self.is_instance and self.kwargs:
             raise ReverieError("env_kwargs cannot reach an environment that is already made. Pass its id or factory.")
 
+    def rendering(self) -> "EnvSource":
+        """The same environment, told to draw pictures if it is one that must be."""
+        creator: Any = self.env
+        if isinstance(creator, str):
+            factory = import_attribute(creator) if ":" in creator else None
+            creator = factory or getattr(gym.registry.get(creator.rpartition(":")[2]), "entry_point", None)
+            creator = gym.envs.registration.load_env_creator(creator) if isinstance(creator, str) else creator
+        if not (callable(creator) and "render_mode" in inspect.signature(creator).parameters):
+            return self
+        return EnvSource(self.env, self.config, {"render_mode": "rgb_array", **self.kwargs})
+
     @contextmanager
-    def open(self, count: int, already_open: Sequence[gym.Env] = ()) -> Iterator[list[gym.Env]]:
-        """`count` copies in all, or the one instance."""
+    def batch(self, count: int, workers: int | None = 0) -> Iterator[Envs]:
+        """`count` copies, spread over `workers` processes, or the one instance or vector environment."""
+        if workers is None:  # on spare cores, for the environments that are known to be slow
+            is_slow = suite_of(self.env) == "atari" or self.config.pixels
+            workers = max(0, (os.cpu_count() or 1) - 2) if is_slow and count > 1 else 0
+        if workers and self.is_instance:
+            raise ReverieError("An environment that is already made stays in this process. Pass its id or factory.")
         with ExitStack() as stack:
-            envs = list(already_open)
-            while len(envs) < (min(1, count) if self.is_instance else count):
+            copies: Copies
+            if workers:
+                spec = gym.registry.get(self.env) if isinstance(self.env, str) else None
+                opener = partial(open_registered, EnvSource(self.env, self.config, self.kwargs), spec)
+                copies = InProcesses(opener, count, min(count, workers), stack)
+            else:
+                envs = stack.enter_context(self.open(count))
+                copies = Vectorised(envs[0]) if isinstance(envs[0], gym.vector.VectorEnv) else InTurn(envs)
+            yield Envs(copies, self.config)
+
+    @contextmanager
+    def open(self, count: int) -> Iterator[list[Any]]:
+        """`count` copies, or the one instance or vector environment."""
+        with ExitStack() as stack:
+            envs: list[Any] = []
+            while len(envs) < (1 if self.is_instance else count):
                 env = self._checked(self.env if self.is_instance else self._construct())
                 if any(env.unwrapped is other.unwrapped for other in envs):
                     raise ReverieError(
                         f"The factory {self.name} returns the same environment each time. "
                         "Make a new one on each call, or pass the environment itself."
                     )
-                envs.append(self._wrapped(env if self.is_instance else stack.enter_context(env)))
+                if not self.is_instance:
+                    stack.callback(env.close)
+                if isinstance(env, gym.vector.VectorEnv):
+                    envs = [env]
+                    break
+                envs.append(self._wrapped(env))
             yield envs
 
     def _construct(self) -> Any:
@@ -148,9 +203,11 @@ class EnvSource:
             require_extra(suite, suite)
             make = importlib.import_module(f"reverie.envs.{suite}").make
 
-            def copy(**kwargs: Any) -> PureGym:
-                self._pure = self._pure or make(env.partition("/")[2], **kwargs)  # shared, so it is compiled once
-                return PureGym(self._pure)
+            def copy(**kwargs: Any) -> gym.Env:
+                from reverie.envs.pure import PureGym  # other environments need no JAX in their processes
+
+                self.pure = self.pure or make(env.partition("/")[2], **kwargs)  # shared, so it is compiled once
+                return PureGym(self.pure)
 
             return copy
         if ":" in env and callable(factory := import_attribute(env)):
@@ -160,9 +217,13 @@ class EnvSource:
             importlib.import_module("ale_py")  # registers the ids
         return lambda **kwargs: gym.make(env, **kwargs)
 
-    def _checked(self, env: Any) -> gym.Env:
+    def _checked(self, env: Any) -> Any:
         if isinstance(env, gym.vector.VectorEnv):
-            raise ReverieError("A vector environment was given. Pass the id or factory of one copy, and set envs.")
+            if self.config.frames_per_step > 1 or self.config.time_limit:
+                raise ReverieError(
+                    "action_repeat and time_limit cannot reach into a vector environment. Wrap its copies."
+                )
+            return env
         if not isinstance(env, gym.Env):
             raise ReverieError(
                 f"Expected a gymnasium.Env but got {type(env).__name__}. "
@@ -181,6 +242,12 @@ class EnvSource:
 
     def _wrapped(self, env: gym.Env) -> gym.Env:
         repeat = self.config.frames_per_step
+        if (
+            self.config.action_masks
+            and env.has_wrapper_attr("action_masks")
+            and callable(env.get_wrapper_attr("action_masks"))
+        ):
+            env = MaskInInfo(env)
         if repeat > 1 and suite_of(self.env) is None:  # the suites repeat by themselves
             env = ActionRepeat(env, repeat)
         return gym.wrappers.TimeLimit(env, self.config.time_limit) if self.config.time_limit else env

@@ -11,16 +11,19 @@ import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 from jaxtyping import Array, PRNGKeyArray
 
+from reverie.core.codecs import Codecs
 from reverie.core.compilation import compiled_in_place
 from reverie.core.trees import Packed
 from reverie.data.dataset import join
-from reverie.envs.stream import checked_reset, checked_step
+from reverie.envs.batch import Envs
+from reverie.envs.copies import Start
+from reverie.errors import ReverieError
 from reverie.offline.config import CollectConfig
 from reverie.ppo.learner import PPO, PPOState
 from reverie.ppo.network import RecurrentController
 from reverie.ppo.real import CompiledEnvs, HostEnvs
 from reverie.ppo.rollout import Play, begin, roll
-from reverie.runs.loop import require_finite
+from reverie.runs.journal import diverged
 from reverie.runs.progress import Display
 
 Episode = dict[str, Any]
@@ -78,7 +81,8 @@ class Collector:
         for count in range(1, updates + 1):
             state, metrics, ended, returns = update(state, np.float32((count - 1) / updates), count)
             simulator.raise_failure()
-            require_finite(jax.device_get(metrics), count)
+            if broken := diverged(jax.device_get(metrics)):
+                raise ReverieError(f"PPO diverged at update {count}: {broken} is not finite. Lower learning_rate.")
             recent = np.append(recent, np.asarray(returns)[np.asarray(ended)])[-config.ppo.envs :]
             display.note_update()
             if recent.size:
@@ -147,31 +151,32 @@ def first_episodes(is_last: np.ndarray, steps: int, limit: int) -> list[tuple[in
     return None
 
 
-def play_and_record(
-    policy: Callable[[Any], Any], env: gym.Env, steps: int, seed: int, display: Display
-) -> list[Episode]:
+def play_and_record(policy: Callable[[Any], Any], envs: Envs, steps: int, seed: int, display: Display) -> list[Episode]:
     """Whole episodes of any function from observations to actions. Its `reset`, if it has one, begins each."""
 
     def batched(space: gym.Space, members: list[Any]) -> Any:
         return concatenate(space, members, create_empty_array(space, len(members)))
 
+    if not envs.copies.independent:
+        raise ReverieError("Recording plays one episode at a time. Pass one copy, not a vector environment.")
     episodes: list[Episode] = []
     recorded, limit = 0, max(steps, LONGEST_EPISODE)
     while recorded < steps:
-        observations, actions = [deepcopy(checked_reset(env, None if episodes else seed))], []
-        rewards: list[float] = []
+        (arrival,) = envs.reset({0: Start(None if episodes else seed)})[0]
+        observations, actions, rewards = [deepcopy(arrival.observation)], [], list[float]()
         getattr(policy, "reset", lambda: None)()
-        terminated = truncated = False
-        while not (terminated or truncated) and len(rewards) < limit:
+        while not arrival.is_last and len(rewards) < limit:
             actions.append(policy(observations[-1]))
-            observation, reward, terminated, truncated, _ = checked_step(env, actions[-1])
-            observations.append(deepcopy(observation))  # an environment may reuse its arrays
-            rewards.append(reward)
-        episodes.append(
-            episode_of(
-                batched(env.observation_space, observations), batched(env.action_space, actions), rewards, terminated
-            )
-        )
+            (arrival,) = envs.step(actions[-1:], [0])[0]
+            observations.append(deepcopy(arrival.observation))  # an environment may reuse its arrays
+            rewards.append(arrival.reward)
+        arrays = batched(envs.observation_space, observations), batched(envs.action_space, actions)
+        episodes.append(episode_of(*arrays, rewards, arrival.terminated))
         recorded += len(rewards)
         display.update(min(recorded, steps))
     return episodes
+
+
+def random_policy(codecs: Codecs, seed: int) -> Callable[[Any], Any]:
+    rng = np.random.default_rng([seed, 1])  # with the environment's own seed, actions would echo its random numbers
+    return lambda seen: codecs.actions.decode(codecs.random_actions(codecs.observations.encode([seen]), rng))[0]

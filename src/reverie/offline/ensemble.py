@@ -9,9 +9,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from reverie.core.codecs import ObservationLayout
 from reverie.core.distributions import Joint, PerExample, categoricals
 from reverie.core.layers import Activations, Perceptron, Rng
+from reverie.core.layouts import ObservationLayout
 from reverie.offline.config import EnsembleConfig
 from reverie.offline.examples import Examples
 from reverie.offline.survey import Survey

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from reverie.core.codecs import ActionCodec, ObservationCodec
+from reverie.core.codecs import Codecs
 from reverie.data.dataset import UNKNOWN, Dataset
 from reverie.errors import ReverieError
 
-BLOCK = 1 << 16
 MOST_HELD_OUT = 20_000
 FEWEST_STEPS = 20
 
@@ -23,18 +22,12 @@ class Examples(NamedTuple):
     terminated: Bool[Array, " rows"]
 
 
-def blocks(rows: int) -> list[slice]:
-    return [np.s_[start : start + BLOCK] for start in range(0, rows, BLOCK)]
-
-
 class Encoded:
     """Encodes a dataset's steps as they are asked for, so that it is never copied whole."""
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
-        self.observations, self.actions = ObservationCodec(data.observation_space), ActionCodec(data.action_space)
-        if self.observations.layout.image:
-            raise ReverieError("The observations hold images, and offline training takes vectors. Leave them out.")
+        self.observations, self.actions = Codecs.of(data.observation_space, data.action_space)
         if (known := np.count_nonzero(data.successors != UNKNOWN)) < FEWEST_STEPS:
             raise ReverieError(
                 f"Only {known} steps have a next observation, and fitting needs {FEWEST_STEPS}. Give more data, or "

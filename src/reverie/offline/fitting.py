@@ -19,6 +19,7 @@ from reverie.offline.survey import Survey, survey_of
 
 ROUNDS = 12
 """The fit pauses at least this often, to measure the held-out errors and keep each model's best weights."""
+KEPT_HELD_OUT = 5000
 LONGEST_ROUND = 500
 TABLE_ENTRIES = 1 << 21
 """The most inputs that are encoded at a time. Of larger data, each round draws a fresh sample."""
@@ -42,6 +43,8 @@ class Fitter:
         self.survey = survey_of(data, rng)
         self._training, held_out = data.split(config.held_out, rng)
         self._held_out = jax.device_put(data.examples(held_out))
+        self.held_out = data.data.only(held_out[:KEPT_HELD_OUT])
+        """Steps that no model trains on, for measuring their errors later."""
         self._table_rows = max(16 * config.model_batch_size, TABLE_ENTRIES // len(self.survey.inputs.mean))
         fits = len(self._training) <= self._table_rows
         self._table = jax.device_put(data.examples(self._training)) if fits else None
@@ -78,6 +81,10 @@ class Fitter:
             raise ReverieError("No model could be fitted: all errors are infinite. Lower model_learning_rate.")
         kept = finite & (errors.dynamics <= self._config.max_error_ratio * np.median(errors.dynamics[finite]))
         return Ensemble(*jax.tree.map(lambda x: x[kept], (models, errors)), self.survey), kept  # type: ignore[call-arg]
+
+    def training_errors(self) -> Array:
+        sample = self._data.examples(self._training[:: 1 + len(self._training) // KEPT_HELD_OUT])
+        return jax.jit(self._measure)(self.state.best, sample, self.survey).dynamics
 
     @staticmethod
     def _measure(models: Model, held_out: Examples, survey: Survey) -> Errors:

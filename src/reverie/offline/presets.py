@@ -8,7 +8,7 @@ from reverie.offline.config import CollectConfig, OfflineConfig
 from reverie.ppo.config import PPOConfig
 
 if TYPE_CHECKING:
-    from reverie.core.codecs import ActionLayout, ObservationLayout
+    from reverie.core.layouts import ActionLayout, ObservationLayout
 
 Options = dict[str, Any]
 

@@ -1,8 +1,9 @@
 """Functions that a user gives in place of what would be learned from the logs."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -10,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from reverie.core.codecs import ActionCodec, ObservationCodec
+from reverie.core.codecs import ActionCodec, Codecs, ObservationCodec
 from reverie.core.layers import Activations
-from reverie.data.dataset import Dataset
+from reverie.core.spaces import described_spaces
+from reverie.data.dataset import Dataset, blocks
 from reverie.errors import ReverieError
-from reverie.offline.examples import blocks
 
 StepRule = Callable[[Any, Any, Any], Any]
 """Takes one observation, action and next observation, in the environment's own units."""
@@ -30,6 +31,18 @@ class Rules:
     reward_fn: StepRule | None = None
     termination_fn: StepRule | None = None
     start_fn: Callable[[PRNGKeyArray], Any] | None = None
+
+    @cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        spaces = json.dumps(described_spaces(Codecs(self.observations, self.actions)))
+        return spaces, self.reward_fn, self.termination_fn, self.start_fn
+
+    def __eq__(self, other: object) -> bool:
+        """Runs with equal rules share their compiled update."""
+        return isinstance(other, Rules) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity[0])
 
     def apply(self, rule: StepRule, before: Activations, action: Activations, after: Activations) -> Array:
         decoded = self.observations.from_vectors

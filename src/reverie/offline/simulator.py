@@ -63,13 +63,9 @@ class ModelSimulator(eqx.Module):
         self, state: ModelState, action: Activations, key: PRNGKeyArray
     ) -> tuple[ModelState, Outcome, Activations]:
         model_key, start_key, level_key = jax.random.split(key, 3)
-        episodes, rules, action = state.episodes, self.rules, jnp.clip(action, -1, 1)
-        observation, reward, terminated = self._sampled(episodes.observation, action, state.levels, model_key)
-        if rules.reward_fn:
-            reward = rules.apply(rules.reward_fn, episodes.observation, action, observation).astype(float)
-        if rules.termination_fn:
-            terminated = rules.apply(rules.termination_fn, episodes.observation, action, observation).astype(bool)
-        observation, strayed = self._confined(observation)  # only now, or a rule's threshold could lie out of reach
+        episodes = state.episodes
+        observation, reward, ending, strayed = self.predicted(episodes.observation, action, state.levels, model_key)
+        terminated = jax.random.bernoulli(jax.random.split(model_key, 3)[2], ending)
         if self.config.out_of_range == "end":
             reward, terminated = jnp.where(strayed, self._worst_return(), reward), terminated | strayed
 
@@ -80,6 +76,19 @@ class ModelSimulator(eqx.Module):
         episodes = jax.tree.map(lambda new, old: jnp.where(outcome.is_last, new, old), fresh, episodes)
         curriculum, levels = state.curriculum.choose(state.levels, outcome.is_last, level_key)
         return ModelState(episodes, levels, curriculum), outcome, episodes.observation
+
+    def predicted(
+        self, before: Activations, action: Activations, levels: Array, key: PRNGKeyArray
+    ) -> tuple[Activations, PerExample, PerExample, Bool[Array, " batch"]]:
+        """The next observation, the reward, the chance of termination, and whether the step left the logged range."""
+        rules, action = self.rules, jnp.clip(action, -1, 1)
+        observation, reward, ending = self._sampled(before, action, levels, key)
+        if rules.reward_fn:
+            reward = rules.apply(rules.reward_fn, before, action, observation).astype(float)
+        if rules.termination_fn:
+            ending = rules.apply(rules.termination_fn, before, action, observation).astype(bool).astype(float)
+        observation, strayed = self._confined(observation)  # only now, or a rule's threshold could lie out of reach
+        return observation, reward, ending, strayed
 
     def _started(self, batch: int, key: PRNGKeyArray) -> Episodes:
         survey = self.ensemble.survey
@@ -94,10 +103,10 @@ class ModelSimulator(eqx.Module):
 
     def _sampled(
         self, observation: Activations, action: Activations, levels: Array, key: PRNGKeyArray
-    ) -> tuple[Activations, PerExample, Bool[Array, " batch"]]:
-        """Each episode's own model's next observation, reward and termination."""
+    ) -> tuple[Activations, PerExample, PerExample]:
+        """Each episode's own model's next observation, reward and chance of termination."""
         ensemble, layout = self.ensemble, self.rules.observations.layout
-        noise_key, class_key, ending_key = jax.random.split(key, 3)
+        noise_key, class_key = jax.random.split(key)
 
         def own(x: Array) -> Array:
             is_own = jnp.arange(ensemble.size).reshape(-1, *[1] * (x.ndim - 1)) == levels
@@ -115,8 +124,7 @@ class ModelSimulator(eqx.Module):
         parts = [observation[: layout.real_width] + reals[1:]]
         if layout.counts:
             parts.append(Joint(categoricals(prediction.logits, layout.counts)).sample(class_key))
-        terminated = jax.random.bernoulli(ending_key, jax.nn.sigmoid(prediction.ending))
-        return jnp.concatenate(parts), jnp.clip(reals[0], *ensemble.survey.rewards), terminated
+        return jnp.concatenate(parts), jnp.clip(reals[0], *ensemble.survey.rewards), jax.nn.sigmoid(prediction.ending)
 
     def _confined(self, observation: Activations) -> tuple[Activations, Bool[Array, " batch"]]:
         """The observation clipped to the logged range, widened except at walls, and where it had left the data."""

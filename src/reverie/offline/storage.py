@@ -1,27 +1,31 @@
 """Fitting the ensemble inside a run's folder, and storing it there."""
 
+import hashlib
+import json
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from reverie.core.codecs import ObservationLayout
+from reverie.core.layouts import ObservationLayout
 from reverie.core.moments import Moments
 from reverie.core.trees import filled, named_arrays, stacked
+from reverie.data.formats.native import write_native
 from reverie.offline.config import EnsembleConfig
 from reverie.offline.ensemble import Ensemble, Errors, Model
 from reverie.offline.fitting import Fitter
 from reverie.offline.survey import Survey
-from reverie.runs.folder import RunFolder
+from reverie.runs.folder import RunFolder, locked
 from reverie.runs.interrupts import deferred_interrupts
 from reverie.runs.progress import Display
-from reverie.storage import open_arrays, save_arrays
+from reverie.storage import Location, open_arrays, replacing, save_arrays
 
 
-def fit_in_folder(
-    fitter: Fitter, folder: RunFolder, header: Mapping[str, Any], checkpoint_seconds: float, quiet: bool
-) -> None:
+def fit_in_folder(fitter: Fitter, folder: RunFolder, checkpoint_seconds: float, quiet: bool) -> None:
     """Fit, from where an earlier attempt stopped, and save the models with their held-out errors."""
     if folder.fitting.exists():
         with open_arrays(folder.fitting, "unfinished fit") as (_, stored):
@@ -38,14 +42,34 @@ def fit_in_folder(
             if stop.is_set():
                 raise folder.stopped(f"model update {fitter.updates:,}")
     ensemble, kept = fitter.result()
-    errors = np.asarray(fitter.state.errors.dynamics).tolist()
+    errors = {"error": fitter.state.errors.dynamics, "training_error": fitter.training_errors()}
     fits = [
-        {"error": error if np.isfinite(error) else None, "kept": bool(keep)}
-        for error, keep in zip(errors, kept, strict=True)
+        {
+            name: float(values[index]) if np.isfinite(values[index]) else None
+            for name, values in jax.device_get(errors).items()
+        }
+        | {"kept": keep}
+        for index, keep in enumerate(kept.tolist())
     ]
     fits.sort(key=lambda fit: not fit["kept"])  # so that model i is the same here and in the metrics
-    save_arrays(folder.models, "ensemble", {**header, "fits": fits}, ensemble=named_arrays(ensemble))
+    write_native(fitter.held_out, folder.held_out)
+    save_arrays(folder.models, "ensemble", {"fits": fits}, ensemble=named_arrays(ensemble))
     folder.fitting.unlink(missing_ok=True)
+
+
+def fit_once(fit: Callable[[], None], folder: RunFolder, shared: Location | None, identity: Any) -> None:
+    """Copy the models of this `identity` from the `shared` folder, or else `fit` them and leave a copy there."""
+    if shared is None:
+        fit()
+        return
+    common = RunFolder(Path(shared, hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]))
+    with locked(common.path, patience=math.inf):
+        source, target = (common, folder) if common.models.exists() else (folder, common)
+        if source is folder:
+            fit()
+        for name in ("held_out", "models"):
+            with replacing(getattr(target, name)) as file:
+                file.write(getattr(source, name).read_bytes())
 
 
 def load_ensemble(folder: RunFolder, layout: ObservationLayout, config: EnsembleConfig) -> Ensemble:

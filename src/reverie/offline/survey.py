@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from reverie.core.moments import Moments
-from reverie.data.dataset import Ending, count_rows, take
-from reverie.offline.examples import Encoded, blocks
+from reverie.data.dataset import Ending, blocks, count_rows, take
+from reverie.offline.examples import Encoded
 
 MOST_STATES = 16_384
 EDGE = 0.02

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.core.codecs import ActionLayout
-from reverie.core.distributions import Joint, categoricals
+from reverie.core.distributions import action_distribution
 from reverie.core.layers import Activations
+from reverie.core.layouts import ActionLayout
+from reverie.online.optimism import Lean
 from reverie.online.replay import Places, Replay
 from reverie.policies.policy import Controller
 
@@ -48,7 +49,7 @@ class Algorithm(Protocol[State]):
         """A batch, and the places that its memory is written back to."""
 
     def update(
-        self, state: State, batch: Any, alpha: Scalar, progress: Scalar, key: PRNGKeyArray
+        self, state: State, batch: Any, lean: Lean, progress: Scalar, key: PRNGKeyArray
     ) -> tuple[State, dict[str, Array], Metrics]:
         """The next state, the memory to write back as [time, batch, ...], and metrics.
 
@@ -56,9 +57,10 @@ class Algorithm(Protocol[State]):
         """
 
 
-def random_actions(layout: ActionLayout, batch: int, key: PRNGKeyArray) -> Activations:
+def random_actions(layout: ActionLayout, batch: int, allowed: Array | None, key: PRNGKeyArray) -> Activations:
     real_key, class_key = jax.random.split(key)
-    parts = [jax.random.uniform(real_key, (layout.reals, batch), minval=-1, maxval=1)]
+    parts = [jax.random.uniform(real_key, (layout.reals, batch), minval=-1, maxval=1)] if layout.reals else []
     if layout.classes:
-        parts.append(Joint(categoricals(jnp.zeros((sum(layout.classes), batch)), layout.classes)).sample(class_key))
+        logits = jnp.zeros((sum(layout.classes), batch))
+        parts.append(action_distribution(layout, None, logits, allowed).sample(class_key))
     return jnp.concatenate(parts)

@@ -34,10 +34,23 @@ class RunConfig:
     """Seeds the weights, the environments and all sampling."""
     envs: Count = 16
     """Copies of the environment that are stepped together."""
+    devices: Count = 1
+    """Accelerators that share each batch."""
     train_ratio: Positive = 32.0
     """Steps replayed per step stored. Updates per step are this over batch_size x sequence_length."""
+    pretrain_updates: Natural | None = None
+    """With data: updates on the logs alone, before the first step. By default 3,000."""
     replay_capacity: Count = 5_000_000
     """Sequences that replay holds before it drops the oldest."""
+    replay_memory: Positive | None = None
+    """Gigabytes of main memory that replay may take. A larger one is read from disk. By default half the machine's."""
+    replay_place: Literal["auto", "host", "device"] = "auto"
+    """By default replay is on the accelerator if it takes at most 30% of the memory there."""
+    workers: Natural | None = None
+    """Processes that step the copies, for slow environments. By default none,
+    but spare cores for Atari and dmc/ pixels."""
+    updates_between_episodes: bool = False
+    """For one environment that cannot be paused: nothing but acting happens while an episode is under way."""
     eval_every: Count | None = None
     """Steps between evaluations. By default a tenth of the budget, and at least 5,000."""
     eval_episodes: Natural = 10
@@ -130,6 +143,11 @@ class OnlineConfig:
     def __post_init__(self) -> None:
         if self.run.replay_capacity < (least := self.learner.batch_steps):
             raise ReverieError(f"replay_capacity is too small for training to begin. Use at least {least}.")
+        for name in ("batch_size", "imagination_batch"):
+            if (size := getattr(self.learner, name, 0)) % self.run.devices:
+                raise ReverieError(f"{name} ({size}) is not a multiple of devices ({self.run.devices}). Change either.")
+        if self.run.updates_between_episodes and self.run.envs > 1:
+            raise ReverieError("updates_between_episodes is for a single environment. Set envs to 1.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray
 
-from reverie.core.codecs import Observations
-from reverie.online.agent import Actor
+from reverie.core.layouts import ObservationLayout, Observations
 from reverie.online.world_model import WorldModel
 from reverie.policies.policy import PolicyState
 
@@ -17,7 +16,8 @@ class LatentController(eqx.Module):
     """The parts of an agent that act."""
 
     model: WorldModel[Any]
-    actor: Actor
+    actor: Any
+    layout: ObservationLayout = eqx.field(static=True)
 
     def initial_state(self, batch: int) -> PolicyState:
         return PolicyState(self.model.initial_state(batch), jnp.zeros((self.actor.layout.width, batch)))
@@ -32,8 +32,8 @@ class LatentController(eqx.Module):
     ) -> PolicyState:
         model_key, actor_key = jax.random.split(key)
         latent = self.model.observe(state.latent, state.action, observations, is_first, model_key)
-        policy = self.actor(self.model.features(latent))
-        return PolicyState(latent, policy.mode() if greedy else policy.sample(actor_key))
+        policy = self.actor(self.model.features(latent), allowed=self.layout.allowed(observations))
+        return PolicyState(latent, policy.choose(actor_key, greedy))
 
     def memory(self, latent: Any) -> dict[str, Array]:
         return self.model.memory(latent)

@@ -13,13 +13,14 @@ from reverie.core.distributions import TwoHot
 from reverie.core.layers import Head, constant, first_products, with_value
 from reverie.core.optimisers import laprop
 from reverie.core.returns import ReturnRange, lambda_returns
+from reverie.core.sharding import by_row, shared_out
 from reverie.core.trees import host_zeros
 from reverie.online.agent import Agent
 from reverie.online.algorithm import Metrics, ReplayPlan, Scalar
 from reverie.online.config import LearnerConfig, OptimismConfig
 from reverie.online.controller import LatentController
 from reverie.online.imagination import Rollout, empty_workspace, imagine
-from reverie.online.optimism import optimistic_terms
+from reverie.online.optimism import Lean, optimistic_terms
 from reverie.online.replay import Places, Replay, Sequences
 
 
@@ -66,15 +67,15 @@ class Learner:
         )
 
     def controller(self, state: TrainState) -> LatentController:
-        return LatentController(state.agent.model, state.agent.actor)
+        return state.agent.controller()
 
     def sample(self, replay: Replay, rng: np.random.Generator) -> tuple[Sequences, Places]:
         return replay.sample(self.config.batch_size, rng)
 
     def update(
-        self, state: TrainState, batch: Sequences, alpha: Scalar, progress: Scalar, key: PRNGKeyArray
+        self, state: TrainState, batch: Sequences, lean: Lean, progress: Scalar, key: PRNGKeyArray
     ) -> tuple[TrainState, dict[str, Array], Metrics]:
-        gradients, report = self.gradients(state, batch, alpha, key)
+        gradients, report = self.gradients(state, batch, lean, key)
         changes, statistics = self.optimiser.update(gradients, state.optimiser, state.agent)
         agent = optax.tree.add_scale(state.agent, 1 - self.config.learning_rate_decay * progress, changes)
         slow_critic = optax.incremental_update(agent.critic, state.slow_critic, self.config.slow_critic_rate)
@@ -83,7 +84,7 @@ class Learner:
         metrics = {**report.metrics, "gradient_norm": optax.tree.norm(gradients)}
         return TrainState(agent, slow_critic, report.return_range, statistics, report.rollout[:2]), memory, metrics
 
-    def gradients(self, state: TrainState, batch: Sequences, alpha: Scalar, key: PRNGKeyArray) -> tuple[Agent, Report]:
+    def gradients(self, state: TrainState, batch: Sequences, lean: Lean, key: PRNGKeyArray) -> tuple[Agent, Report]:
         """The gradient of the sum of all losses."""
         differentiated = jax.value_and_grad(self._replay_loss, has_aux=True)
         (replay_loss, (states, rollout, metrics)), gradients = differentiated(state.agent, state, batch, key)
@@ -91,7 +92,7 @@ class Learner:
 
         # Imagined steps are independent, so each is differentiated alone, while it is in the cache.
         def add_step(total: Agent, step: Rollout) -> tuple[Agent, Metrics]:
-            more, metrics = jax.grad(self._imagined_loss, has_aux=True)(state.agent, step, return_range.scale, alpha)
+            more, metrics = jax.grad(self._imagined_loss, has_aux=True)(state.agent, step, return_range.scale, lean)
             return optax.tree.add(total, more), metrics
 
         imagined, by_step = jax.lax.scan(add_step, optax.tree.zeros_like(gradients), rollout)
@@ -109,7 +110,7 @@ class Learner:
         fit_key, imagination_key = jax.random.split(key)
         fit = agent.model.fit(batch, fit_key)
         steps = jax.tree.map(lambda x: x[-(config.imagination_starts or len(x)) :], batch.steps)
-        starts = jax.tree.map(lambda x: x[..., -steps.reward.size :], fit.states)
+        starts = shared_out(jax.tree.map(lambda x: x[..., -steps.reward.size :], fit.states), -1)
         rollout = imagine(agent, state.slow_critic, starts, state.workspace, config, imagination_key)
 
         # Real rewards, bootstrapped from the imagined return of each step. The final step has no target.
@@ -123,9 +124,15 @@ class Learner:
         value_loss = jnp.mean(losses * ~steps.is_last[:-1].ravel())
 
         metrics = {**fit.metrics, "loss/replay_value": value_loss}
-        return fit.loss + config.replay_value_weight * value_loss, (fit.states, rollout, metrics)
+        if agent.actor.masks:
+            observations = by_row(steps.observation)
+            metrics["loss/mask"] = agent.actor.masks.loss(
+                features, agent.task.observations.allowed(observations)
+            ).mean()
+        loss = fit.loss + config.replay_value_weight * value_loss + metrics.get("loss/mask", 0)
+        return loss, (fit.states, rollout, metrics)
 
-    def _imagined_loss(self, agent: Agent, step: Rollout, scale: Scalar, alpha: Scalar) -> tuple[Scalar, Metrics]:
+    def _imagined_loss(self, agent: Agent, step: Rollout, scale: Scalar, lean: Lean) -> tuple[Scalar, Metrics]:
         """One imagined step's share of the actor's, the critic's and the optimistic loss."""
         seen, features = step.appraisal, agent.model.features(step.state)
         advantage = (step.target - seen.value) / scale
@@ -139,7 +146,7 @@ class Learner:
         }
         if self.optimism.optimism != "none":
             transition = agent.model.transition(step.state, step.action, step.next_state, self.optimism.reach)
-            losses |= optimistic_terms(advantage, *transition, alpha, self.optimism.eta)
+            losses |= optimistic_terms(advantage, *transition, *lean)
 
         metrics = {name: jnp.mean(step.weight * loss) for name, loss in losses.items()}
         total = jnp.stack(list(metrics.values())).sum()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from jax.lax import stop_gradient
 from jaxtyping import Array
@@ -14,8 +15,15 @@ Schedule = Callable[[int], float]
 """α as a function of the number of environment steps so far."""
 
 
+class Lean(NamedTuple):
+    """The weights of the two terms, at one update."""
+
+    alpha: Any
+    eta: Any
+
+
 def optimistic_terms(
-    advantages: Array, log_probs: Array, entropies: Array, alpha: Array | float, eta: float
+    advantages: Array, log_probs: Array, entropies: Array, alpha: Array | float, eta: Array | float
 ) -> dict[str, Array]:
     """The two terms of L = -α A ln p(s' | s, a) - η H[p(· | s, a)] (Eq. 9-10), for each imagined step.
 

@@ -12,7 +12,7 @@ from reverie.online.dreamer.config import DreamerTrainConfig
 from reverie.online.storm.config import StormTrainConfig
 
 if TYPE_CHECKING:
-    from reverie.core.codecs import ActionLayout, ObservationLayout
+    from reverie.core.layouts import ActionLayout, ObservationLayout
 
 Options = dict[str, Any]
 
@@ -44,7 +44,17 @@ PRESETS: dict[str, Options] = {
     "dmc-proprio": {**DMC, "size": "1m", "steps": 500_000, "train_ratio": 1024},
     "dmc-vision": {**DMC, "size": "200m", "steps": 1_000_000, "train_ratio": 256, "pixels": True},
 }
-INCIDENTAL = ("seed", "precision", "log_every", "eval_every", "checkpoint_seconds")
+INCIDENTAL = (
+    "seed",
+    "precision",
+    "log_every",
+    "eval_every",
+    "checkpoint_seconds",
+    "workers",
+    "devices",
+    "replay_memory",
+    "replay_place",
+)
 """Options that are no part of a benchmark's protocol."""
 
 LAPTOP: Options = {

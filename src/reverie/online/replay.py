@@ -1,7 +1,7 @@
 """Replay: one unbroken stream of steps per environment, with the model's latent state stored beside each."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -9,16 +9,17 @@ import numpy as np
 
 from reverie.core.trees import named_arrays, stored_array
 from reverie.envs.stream import Step
+from reverie.online.tables import Files, Table, row_bytes
 
-PARTS = 32
+BLOCK_BYTES = 2**24
+"""About how much is handled at a time when replay is saved or restored."""
 
 
 class Row(NamedTuple):
-    """A step, the action chosen after seeing it, and the model's memory after seeing it. Batch first."""
+    """A step, and the action chosen after seeing it."""
 
     step: Step
     action: Any
-    memory: dict[str, Any]
 
 
 class Sequences(NamedTuple):
@@ -37,75 +38,165 @@ class Places(NamedTuple):
     rows: np.ndarray
     streams: np.ndarray
 
+    def window(self, length: int) -> np.ndarray:
+        return self.rows + np.arange(length)[:, None]
+
+
+class Tables(NamedTuple):
+    log: Files
+    """Every step is written here once, and stays as it is."""
+    steps: Table
+    """The same steps where they are sampled, which may be `log` itself."""
+    memory: Table
+    rows: int
+    """How many of each stream they keep. A ring has room for one more."""
+
+
+def as_sequences(rows: Row) -> tuple[Step, Any]:
+    """An episode that was abandoned, as by a restart, counts as cut by a time limit."""
+    steps, length = jax.tree.map(lambda x: x[1:], rows.step), len(rows.action) - 1
+    following = np.arange(1, length + 1)
+    abandoned = steps.is_first[following % length] & (following < length)[:, None] & ~steps.terminated
+    return steps._replace(truncated=steps.truncated | abandoned), rows.action[:-1]
+
+
+def first_row(memory: Any) -> Any:
+    return jax.tree.map(lambda x: x[0], memory)
+
+
+def blocks(oldest: np.ndarray, added: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The rows of `size` bytes of all streams, as addresses for a table. Few lengths occur, so few are compiled."""
+    for stream, (row, end) in enumerate(zip(oldest.tolist(), added.tolist(), strict=True)):
+        while row < end:
+            length = 1 << (min(end - row, BLOCK_BYTES // (size + 1) + 1).bit_length() - 1)
+            yield np.arange(row, row + length)[:, None], np.array([stream])
+            row += length
+
 
 class Replay:
-    """A ring of `rows` rows. An item is any `length` + 1 consecutive rows of a stream, the first being context.
+    """An item is any `length` + 1 consecutive rows of a stream, the first being context.
 
     Batches take fresh items first, if there is an `online_queue` (it covers each stream once), and then uniform ones.
     """
 
-    def __init__(self, example: Row, rows: int, length: int, online_queue: bool = True) -> None:
-        self._rows, self._length, self._online_queue = rows, length, online_queue
-        self._streams = len(example.action)
-        self._data = jax.tree.map(lambda x: np.zeros((rows, *x.shape), x.dtype), example)
-        self._arrays = jax.tree.leaves(self._data)
-        self._added = self._oldest = 0
+    def __init__(
+        self, example: Row, memory: Mapping[str, Any], tables: Tables, length: int, online_queue: bool
+    ) -> None:
+        self._example, self._memory, self._tables = example, memory, tables
+        self._length, self._online_queue = length, online_queue
+        self._streams = np.arange(len(example.action))
+        self._added, self._oldest = np.zeros((2, len(self._streams)), np.int64)
         self._queue: deque[tuple[int, int]] = deque()
+        self._refreshed: tuple[Places, Any] | None = None
 
     def __len__(self) -> int:
         """The number of items."""
-        return max(0, self._added - self._oldest - self._length) * self._streams
+        return int(self._items(self._length).sum())
 
-    def add(self, row: Row) -> None:
-        slot, before = self._added % self._rows, (self._added - 1) % self._rows
-        for array, value in zip(self._arrays, jax.tree.leaves(row), strict=True):
-            array[slot] = value
-        self._data.action[slot, row.step.is_last] = 0
-        if self._added:  # an episode that was abandoned, as by a restart, counts as cut by a time limit
-            self._data.step.truncated[before] |= row.step.is_first & ~self._data.step.terminated[before]
-        self._added += 1
-        self._oldest = max(self._oldest, self._added - self._rows)
-        start = self._added - self._length - 1
-        if self._online_queue and start % (self._length + 1) == 1 and start > 0:
-            self._queue.extend((start, stream) for stream in range(self._streams))
-        while self._queue and self._queue[0][0] < self._oldest:
+    def add(self, row: Row, memory: Mapping[str, Any], moved: np.ndarray) -> None:
+        """One more row for the streams that have `moved`."""
+        row = row._replace(action=row.action * ~row.step.is_last[:, None])
+        rows, tables = self._added[None], self._settled()
+        new = jax.tree.map(lambda x: x[None], row)
+        tables.log.write(rows[:, moved], self._streams[moved], jax.tree.map(lambda x: x[:, moved], new))
+        # The other streams are written too, beyond their ends, so that a table on a device meets one shape only.
+        if tables.steps is not tables.log:
+            tables.steps.write(rows, self._streams, new)
+        if memory:
+            tables.memory.write(rows, self._streams, memory)
+        self._grow(moved)
+        starts = self._added - self._length - 1
+        fresh = moved & (starts % (self._length + 1) == 1) & (starts > 0) & self._online_queue
+        self._queue.extend(zip(starts[fresh].tolist(), self._streams[fresh].tolist(), strict=True))
+        while self._queue and self._queue[0][0] < self._oldest[self._queue[0][1]]:
             self._queue.popleft()
+
+    def extend(self, stream: int, rows: Row) -> None:
+        """Logged rows, as [time, 1, ...]. The model has not seen them, so its memory of them is zeros."""
+        tables, count = self._tables, len(rows.action)
+        address = (self._added[stream] + np.arange(count))[:, None], np.array([stream])
+        for table in {tables.log, tables.steps}:
+            table.write(*address, rows)
+        if self._memory:
+            tables.memory.write(
+                *address, jax.tree.map(lambda x: np.zeros((count, 1, *x.shape[1:]), x.dtype), self._memory)
+            )
+        self._grow(count * (self._streams == stream))
 
     def sample(self, size: int, rng: np.random.Generator, length: int | None = None) -> tuple[Sequences, Places]:
         """`length` may ask for shorter sequences than items."""
-        length = length or self._length
-        places = Places(rng.integers(self._oldest, self._added - length, size), rng.integers(self._streams, size=size))
+        length, tables = length or self._length, self._settled()
+        ends = self._items(length).cumsum()
+        items = rng.integers(ends[-1], size=size)
+        streams = ends.searchsorted(items, "right")
+        places = Places(self._added[streams] - length - (ends[streams] - items), streams)
         for index in range(min(size, len(self._queue))):
-            places.rows[index], places.streams[index] = self._queue.popleft()
-        slots = self._slots(places, length)
-        steps = jax.tree.map(lambda x: x[slots[1:], places.streams], self._data.step)
-        memory = {name: x[slots[0], places.streams] for name, x in self._data.memory.items()}
-        return Sequences(steps, self._data.action[slots[:-1], places.streams], memory), places
+            row, stream = self._queue.popleft()
+            places.rows[index], places.streams[index] = max(row, self._oldest[stream]), stream
+        rows = places.window(length + 1)
+        memory = tables.memory.read(rows[:1], places.streams, first_row) if self._memory else {}
+        steps, actions = tables.steps.read(rows, places.streams, as_sequences)
+        return Sequences(steps, actions, memory), places
 
     def refresh(self, places: Places, memory: Mapping[str, Any]) -> None:
-        """Overwrite the memory of the trained steps of the latest sample."""
-        slots = self._slots(places, self._length)[1:]
-        for name, values in memory.items():
-            self._data.memory[name][slots, places.streams] = values
+        """Overwrite the memory of the trained steps of the latest sample, once replay is next used.
 
-    def snapshot(self) -> dict[str, np.ndarray]:
-        """Views of the ring, in parts so that restoring needs little memory beside it."""
-        used = min(self._rows, self._added)
-        parts = {name: np.array_split(array[:used], PARTS) for name, array in named_arrays(self._data).items()}
-        span, queue = np.array([self._oldest, self._added, used]), np.array(self._queue, np.int64).reshape(-1, 2)
-        return {**named_arrays(parts), "span": span, "queue": queue}
+        The update that computes it may still be running, and the environments can be stepped meanwhile.
+        """
+        self._refreshed = (places, memory) if memory else None
+
+    def snapshot(self) -> Iterator[tuple[str, np.ndarray]]:
+        """All but the steps, which are in the log."""
+        tables = self._settled()
+        tables.log.sync()
+        yield from {"oldest": self._oldest, "added": self._added, "span": np.array(tables.log.span)}.items()
+        yield "queue", np.array(self._queue, np.int64).reshape(-1, 2)
+        for index, address in enumerate(
+            blocks(self._oldest, self._added, row_bytes(self._memory)) if self._memory else ()
+        ):
+            yield from named_arrays({"memory": {index: tables.memory.read(*address)}}).items()
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Take over a snapshot, whose ring may have had another length."""
-        oldest, self._added, used = stored_array(arrays, "span", (3,)).tolist()
-        self._oldest = max(oldest, self._added - self._rows)
-        self._queue = deque((row, stream) for row, stream in arrays["queue"].tolist() if row >= self._oldest)
-        row_in_slot = np.roll(np.arange(self._added - used, self._added), self._added)
-        for name, array in named_arrays(self._data).items():
-            for part, rows in enumerate(np.array_split(row_in_slot, PARTS)):
-                kept = rows >= self._oldest
-                stored = stored_array(arrays, f"{name}/{part}", (len(rows), *array.shape[1:]))
-                array[rows[kept] % self._rows] = stored[kept]
+        tables = self._tables
+        self._oldest, self._added = (stored_array(arrays, name, self._streams.shape) for name in ("oldest", "added"))
+        tables.log.span = max(1, int(arrays["span"]))
+        self._queue = deque(map(tuple, arrays["queue"].tolist()))
+        for address in blocks(self._oldest, self._added, row_bytes(self._example)):
+            steps = tables.log.read(*address)
+            if tables.steps is not tables.log:
+                tables.steps.write(*address, steps)
+        for index, address in enumerate(
+            blocks(self._oldest, self._added, row_bytes(self._memory)) if self._memory else ()
+        ):
+            shapes = {name: (*address[0].shape, *x.shape[1:]) for name, x in self._memory.items()}
+            tables.memory.write(
+                *address, {name: stored_array(arrays, f"memory/{index}/{name}", shapes[name]) for name in shapes}
+            )
+        self._grow(0)
 
-    def _slots(self, places: Places, length: int) -> np.ndarray:
-        return (places.rows + np.arange(length + 1)[:, None]) % self._rows
+    def tidy(self) -> None:
+        """Delete the files that neither replay nor its latest snapshot, which must have been saved, needs."""
+        for files in self._files():
+            files.keep_only(self._oldest, self._added)
+
+    def close(self) -> None:
+        for files in self._files():
+            files.close()
+            if files is not self._tables.log:
+                files.keep_only(*np.zeros((2, 0), int))
+
+    def _files(self) -> list[Files]:
+        return [table for table in (self._tables.log, self._tables.memory) if isinstance(table, Files)]
+
+    def _grow(self, rows: Any) -> None:
+        self._added = self._added + rows
+        self._oldest = np.maximum(self._oldest, self._added - self._tables.rows)
+
+    def _items(self, length: int) -> np.ndarray:
+        return np.maximum(0, self._added - self._oldest - length)
+
+    def _settled(self) -> Tables:
+        if self._refreshed:
+            (places, memory), self._refreshed = self._refreshed, None
+            self._tables.memory.write(places.window(self._length + 1)[1:], places.streams, memory)
+        return self._tables

@@ -3,9 +3,9 @@
 import equinox as eqx
 import jax.numpy as jnp
 
-from reverie.core.codecs import ObservationLayout, Observations, one_hots
-from reverie.core.distributions import Joint, PerExample, categoricals, symlog
+from reverie.core.distributions import Joint, PerExample, categoricals, symexp, symlog
 from reverie.core.layers import MLP, Activations, Linear, Rng, split_rows
+from reverie.core.layouts import ObservationLayout, Observations, one_hots
 
 
 def vector_inputs(observations: Observations, layout: ObservationLayout) -> Activations:
@@ -30,6 +30,10 @@ class VectorDecoder(eqx.Module):
         x = self.trunk(features)
         outputs = zip((*self.layout.reals, *self.layout.classes), (*self.reals, *self.classes), strict=True)
         return {name: layer(x).astype(jnp.float32) for (name, _), layer in outputs}
+
+    def predict(self, features: Activations) -> Observations:
+        encoded = self.layout.from_vectors(jnp.concatenate(list(self(features).values())).T)
+        return encoded | ({"reals": symexp(encoded["reals"])} if self.reals else {})
 
     def losses(self, features: Activations, observations: Observations) -> dict[str, PerExample]:
         layout, outputs, losses = self.layout, self(features), {}

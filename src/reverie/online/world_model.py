@@ -5,9 +5,9 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from reverie.core.codecs import ActionLayout, ObservationLayout, Observations
 from reverie.core.distributions import PerExample
 from reverie.core.layers import Activations
+from reverie.core.layouts import ActionLayout, ObservationLayout, Observations
 from reverie.online.config import Reach
 from reverie.online.replay import Sequences
 

@@ -1,13 +1,14 @@
 """Scoring a policy in real environments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-import gymnasium as gym
 import jax
 import numpy as np
 
-from reverie.envs.stream import checked_reset, checked_step
+from reverie.envs.batch import Envs
+from reverie.envs.copies import Start
 from reverie.policies.policy import Policy
 
 PARALLEL_EPISODES = 10
@@ -35,29 +36,39 @@ class Evaluation:
 
 def play_episodes(
     policy: Policy,
-    envs: Sequence[gym.Env],
+    envs: Envs,
     episodes: int,
     seed: int,
     greedy: bool = False,
     limit: int = STEP_LIMIT,
     abandon: Callable[[], bool] = lambda: False,
+    watch: Callable[[Any], None] | None = None,
 ) -> Evaluation:
-    """Episode i is reset with `seed` + i and played to its end, so short episodes are not favoured."""
+    """Episode i is reset with `seed` + i and played to its end, so short episodes are not favoured.
+
+    `watch` is given each observation of the first episode.
+    """
     returns, lengths = np.zeros(episodes), np.zeros(episodes, int)
     key, calls, unfinished = jax.random.key(seed), 0, 0
     for first in range(0, episodes, len(envs)):
         running = list(range(min(len(envs), episodes - first)))
-        observations = [checked_reset(envs[index], seed + first + index) for index in running]
-        observations += observations[:1] * (len(envs) - len(running))  # one batch size, so one compilation
+        arrivals = envs.reset({lane: Start(seed + first + lane) for lane in running})
+        observations = [arrivals[0][0].observation] * len(envs)  # one batch size, so one compilation
         state = policy.initial_state(len(envs))
-        while running and not abandon():
+        while True:
+            for lane, found in arrivals.items():
+                observations[lane] = found[-1].observation
+            if watch and not first and 0 in running:
+                watch(arrivals[0][0].observation)
+            for lane in [lane for lane in running if arrivals[lane][0].start is None]:
+                arrival = arrivals[lane][0]
+                returns[first + lane] += arrival.reward
+                lengths[first + lane] += 1
+                if arrival.is_last or lengths[first + lane] >= limit:
+                    running.remove(lane)
+                    unfinished += not arrival.is_last
+            if not running or abandon():
+                break
             actions, state = policy.step_lists(state, observations, key, calls, greedy=greedy)
-            calls += 1
-            for index in list(running):
-                observations[index], reward, terminated, truncated, _ = checked_step(envs[index], actions[index])
-                returns[first + index] += reward
-                lengths[first + index] += 1
-                if terminated or truncated or lengths[first + index] >= limit:
-                    running.remove(index)
-                    unfinished += not (terminated or truncated)
+            arrivals, calls = envs.step(actions, running), calls + 1
     return Evaluation(returns, lengths, unfinished)

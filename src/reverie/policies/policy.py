@@ -1,6 +1,6 @@
 """A controller between the codecs: what users load and call."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
@@ -9,9 +9,12 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from reverie.core.codecs import ActionCodec, ObservationCodec, Observations
+from reverie.core.codecs import Codecs
+from reverie.core.layouts import Observations
 from reverie.core.options import Count, Seed, checked
+from reverie.core.spaces import MASK
 from reverie.core.trees import Packed
+from reverie.envs.batch import is_with_mask, with_mask
 from reverie.envs.config import EnvConfig
 from reverie.errors import ReverieError
 
@@ -39,22 +42,21 @@ class Controller(Protocol):
         """The state that holds the action for `observations`."""
 
 
-@partial(jax.jit, static_argnames="greedy")
-def _act(
-    controller: Packed[Controller],
+def acted(
+    controller: Controller,
     state: PolicyState,
     observations: Observations,
     is_first: Array,
     key: PRNGKeyArray,
     count: int,
-    greedy: bool,
+    greedy: Any,
 ) -> PolicyState:
-    unpacked = controller.unpack()
     # A controller may keep its past across the episodes of training. A policy never does.
-    state = jax.tree.map(partial(jax.numpy.where, is_first), unpacked.initial_state(len(is_first)), state)
-    return unpacked.act(state, observations, is_first, jax.random.fold_in(key, count), greedy)
+    state = jax.tree.map(partial(jax.numpy.where, is_first), controller.initial_state(len(is_first)), state)
+    return controller.act(state, observations, is_first, jax.random.fold_in(key, count), greedy)
 
 
+_act = jax.jit(lambda packed, *arguments: acted(packed.unpack(), *arguments), static_argnums=6)
 _key = lru_cache(maxsize=8)(jax.random.key)
 
 
@@ -67,18 +69,19 @@ class Policy:
     def __init__(
         self,
         controller: Controller,
-        observations: ObservationCodec,
-        actions: ActionCodec,
+        codecs: Codecs,
         env_config: EnvConfig,
         trained_in: Mapping[str, Any] | None,
+        action_labels: Sequence[str] = (),
     ) -> None:
-        self.observation_space, self.action_space = observations.space, actions.space
+        self.codecs, self.observation_space, self.action_space = codecs, codecs.observations.space, codecs.actions.space
+        self.action_labels = tuple(action_labels)
+        """If the logs named their actions: the name of each, by its number."""
         self.env_config = env_config
         """How the environment was presented in training. Hold each action for its `action_repeat` frames."""
         self.trained_in = trained_in
         """The name and keywords of that environment. None for a policy that was trained offline."""
         self._controller = jax.device_put(Packed.of(controller))
-        self._observations, self._actions = observations, actions
         self.reset(seed=0)
 
     @property
@@ -90,7 +93,7 @@ class Policy:
         return self.initial_state(1)
 
     def with_controller(self, controller: Controller) -> "Policy":
-        return Policy(controller, self._observations, self._actions, self.env_config, self.trained_in)
+        return Policy(controller, self.codecs, self.env_config, self.trained_in, self.action_labels)
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode so far. With a seed, also restart the random numbers."""
@@ -98,7 +101,9 @@ class Policy:
         if seed is not None:
             self._seed, self._calls = checked("seed", seed, Seed), 0
 
-    def __call__(self, observation: Any, *, greedy: bool = False) -> Any:
+    def __call__(self, observation: Any, *, greedy: bool = False, action_mask: Any = None) -> Any:
+        """`action_mask` is needed if the environment gave one beside its observations in training."""
+        (observation,) = self._with_masks([observation], None if action_mask is None else [action_mask])
         (action,), self._state = self.step_lists(
             self._state or self._start, [observation], _key(self._seed), self._calls, greedy=greedy
         )
@@ -110,7 +115,14 @@ class Policy:
         return self.controller.initial_state(batch_size)
 
     def step(
-        self, state: PolicyState, observations: Any, *, key: PRNGKeyArray, greedy: bool = False, is_first: Any = None
+        self,
+        state: PolicyState,
+        observations: Any,
+        *,
+        key: PRNGKeyArray,
+        greedy: bool = False,
+        is_first: Any = None,
+        action_mask: Any = None,
     ) -> tuple[Any, PolicyState]:
         """Act for a batch, with no state kept in the policy.
 
@@ -119,8 +131,11 @@ class Policy:
         """
         batch = state.action.shape[-1]
         if isinstance(observations, Mapping | tuple):
-            observations = iterate(batch_space(self.observation_space, batch), observations)
-        actions, state = self.step_lists(state, list(observations), key, 0, greedy=greedy, is_first=is_first)
+            space: Any = self.observation_space
+            space = space["observation"] if action_mask is not None and is_with_mask(space) else space
+            observations = iterate(batch_space(space, batch), observations)
+        observations = self._with_masks(list(observations), action_mask)
+        actions, state = self.step_lists(state, observations, key, 0, greedy=greedy, is_first=is_first)
         batched: Any = create_empty_array(self.action_space, batch)
         return concatenate(self.action_space, actions, batched), state
 
@@ -142,5 +157,19 @@ class Policy:
                 f"The state is for a batch of {batch}, but there are {len(observations)} observations and is_first "
                 f"has shape {is_first.shape}. Call initial_state with the size of the batch."
             )
-        state = _act(self._controller, state, self._observations.encode(observations), is_first, key, count, greedy)
-        return self._actions.decode(np.asarray(state.action).T), state
+        state = _act(
+            self._controller, state, self.codecs.observations.encode(observations), is_first, key, count, greedy
+        )
+        return self.codecs.actions.decode(np.asarray(state.action).T), state
+
+    def _with_masks(self, observations: list[Any], masks: Any) -> list[Any]:
+        if not is_with_mask(self.observation_space):
+            if masks is not None:
+                raise ReverieError(
+                    "This policy was not trained with a mask beside its observations. Leave out action_mask."
+                )
+        elif masks is not None:
+            return [with_mask(*pair) for pair in zip(observations, masks, strict=True)]
+        elif not all(isinstance(observation, Mapping) and MASK in observation for observation in observations):
+            raise ReverieError("This policy was trained with action masks. Pass action_mask=info['action_mask'].")
+        return observations

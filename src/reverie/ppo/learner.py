@@ -114,7 +114,7 @@ class PPO:
     def loss(self, network: Network, controller: RecurrentController, batch: Batch) -> tuple[Array, Metrics]:
         config, controller = self.config, eqx.tree_at(lambda old: old.network, controller, network)
         hidden = controller.replay(batch.hidden, batch.observation, batch.is_first)
-        policy, value = controller.policy(hidden), controller.value(hidden)
+        policy, value = controller.policy(hidden, by_column(batch.observation)), controller.value(hidden)
         old_value, advantage = batch.value.ravel(), batch.advantage.ravel()
 
         target, clipped_value = (

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from reverie.core.codecs import ActionLayout, ObservationLayout, Observations
-from reverie.core.distributions import Categorical, Joint, Normal, PerExample, categoricals
+from reverie.core.distributions import Joint, Normal, PerExample, action_distribution
 from reverie.core.layers import (
     Activations,
     Linear,
@@ -21,6 +20,7 @@ from reverie.core.layers import (
     product,
     sigmoid,
 )
+from reverie.core.layouts import ActionLayout, ObservationLayout, Observations
 from reverie.core.moments import Moments
 from reverie.policies.policy import PolicyState
 from reverie.ppo.config import PPOConfig
@@ -78,9 +78,10 @@ class RecurrentController(eqx.Module):
     def act(
         self, state: PolicyState, observations: Observations, is_first: Array, key: PRNGKeyArray, greedy: bool = False
     ) -> PolicyState:
-        hidden = self.observe(state.latent, self.observations.vectors(observations).T, is_first)
-        policy = self.policy(hidden)
-        return PolicyState(hidden, policy.mode() if greedy else policy.sample(key))
+        observation = self.observations.vectors(observations).T
+        hidden = self.observe(state.latent, observation, is_first)
+        policy = self.policy(hidden, observation)
+        return PolicyState(hidden, policy.choose(key, greedy))
 
     def observe(self, hidden: Activations, observation: Activations, is_first: Bool[Array, " batch"]) -> Activations:
         return self._gru(hidden, self._gate_inputs(observation), is_first)
@@ -100,15 +101,15 @@ class RecurrentController(eqx.Module):
         inputs = by_time(self._gate_inputs(by_column(observations)), len(is_first))
         return by_column(jax.lax.scan(step, hidden, (inputs, is_first))[1])
 
-    def policy(self, hidden: Activations) -> Joint:
+    def policy(self, hidden: Activations, observation: Activations) -> Joint:
+        """`observation` is read for its action mask alone."""
         trunk, out = self.network.actor
         means, logits = jnp.split(out(jnp.tanh(trunk(hidden))), [self.actions.reals])
-        parts: list[Categorical | Normal] = []
-        if self.actions.reals:
-            parts.append(Normal(means, jnp.broadcast_to(jnp.exp(self.network.log_std), means.shape)))
-        if self.actions.classes:
-            parts.extend(categoricals(jnp.where(self.offered, logits, -1e9), self.actions.classes))
-        return Joint(parts)
+        reals = Normal(means, jnp.broadcast_to(jnp.exp(self.network.log_std), means.shape))
+        logits = jnp.where(self.offered, logits, logits - 1e4)  # a mask may leave only what was never logged
+        mask = self.observations.mask
+        allowed = observation[1 - 2 * mask :: 2] > 0 if mask else jnp.asarray(self.offered)
+        return action_distribution(self.actions, reals, logits, allowed)
 
     def value(self, hidden: Activations) -> PerExample:
         trunk, out = self.network.critic

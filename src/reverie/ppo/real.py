@@ -1,10 +1,9 @@
 """Real environments as simulators: compiled with PPO if they are written in JAX, and otherwise called from it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,8 +12,10 @@ from jaxtyping import Array, PRNGKeyArray
 
 from reverie.core.codecs import ActionCodec, ObservationCodec
 from reverie.core.layers import Activations
+from reverie.envs.batch import Envs
+from reverie.envs.copies import Arrivals, Start
 from reverie.envs.pure import PureEnv, like
-from reverie.envs.stream import checked_reset, checked_step
+from reverie.errors import ReverieError
 from reverie.ppo.simulator import Outcome
 
 
@@ -59,10 +60,16 @@ class CompiledEnvs:
 class HostEnvs:
     """Gymnasium environments. They keep their own state, so a reset cuts the episodes in progress."""
 
-    envs: Sequence[gym.Env]
+    envs: Envs
     observations: ObservationCodec
     actions: ActionCodec
     _failures: list[Exception] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not self.envs.copies.independent:
+            raise ReverieError(
+                "PPO here resets each copy by itself. Pass the id or factory of one, not a vector environment."
+            )
 
     def reset(self, batch: int, key: PRNGKeyArray) -> tuple[None, Activations]:
         seeds = jax.random.randint(key, (batch,), 0, 2**31 - 1)
@@ -94,18 +101,19 @@ class HostEnvs:
 
         return io_callback(guarded, blank, argument, ordered=True)
 
-    def _vectors(self, observations: Sequence[Any]) -> np.ndarray:
+    def _vectors(self, arrivals: Arrivals) -> np.ndarray:
+        observations = [arrival.observation for (arrival,) in arrivals.values()]
         return self.observations.layout.vectors(self.observations.encode(observations)).T
 
     def _reset(self, seeds: np.ndarray) -> np.ndarray:
-        return self._vectors([checked_reset(env, int(seed)) for env, seed in zip(self.envs, seeds, strict=False)])
+        return self._vectors(self.envs.reset(dict(enumerate(map(Start, seeds.tolist())))))
 
     def _step(self, action: np.ndarray) -> tuple[Outcome, np.ndarray]:
-        rows = [checked_step(*pair) for pair in zip(self.envs, self.actions.decode(action.T), strict=False)]
-        seen, rewards, *flags, _ = zip(*rows, strict=True)
-        terminated, truncated = np.array(flags)
-        outcome = Outcome(self._vectors(seen), np.array(rewards, np.float32), terminated, truncated & ~terminated)  # type: ignore[arg-type]
+        actions = self.actions.decode(action.T)
+        arrivals = self.envs.step(actions, range(len(actions)))
+        rewards, *flags = zip(*((a.reward, a.terminated, a.truncated) for (a,) in arrivals.values()), strict=True)
+        outcome = Outcome._make([self._vectors(arrivals), np.array(rewards, np.float32), *np.array(flags), None])
         following = np.array(outcome.observation)
-        if (ended := np.flatnonzero(outcome.is_last)).size:
-            following[:, ended] = self._vectors([checked_reset(self.envs[index], None) for index in ended.tolist()])
+        if ended := np.flatnonzero(outcome.is_last).tolist():
+            following[:, ended] = self._vectors(self.envs.step(actions, ended))
         return outcome, following

@@ -48,7 +48,7 @@ def roll(
 ) -> tuple[Play, Rollout]:
     def step(play: Play, keys: PRNGKeyArray) -> tuple[Play, Rollout]:
         hidden = controller.observe(play.hidden, play.observation, play.is_first)
-        policy, value = controller.policy(hidden), controller.value(hidden)
+        policy, value = controller.policy(hidden, play.observation), controller.value(hidden)
         action = policy.sample(keys[0])
         state, outcome, observation = simulator.step(play.simulator, action, keys[1])
         final_value = jax.lax.cond(

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from reverie.figures import styled
 from reverie.offline.hidden_states import HiddenStates
 from reverie.runs.folder import RunFolder
 from reverie.storage import replacing
@@ -13,6 +14,7 @@ from reverie.storage import replacing
 REAL: dict[str, Any] = {"color": "black", "zorder": 3}
 
 
+@styled()
 def draw_hidden_states(folder: RunFolder, study: HiddenStates) -> None:
     """The principal components early, midway and late in the episodes, beside the confusion matrix."""
     figure = Figure(figsize=(14, 3.9), dpi=150, layout="constrained")
@@ -26,7 +28,6 @@ def draw_hidden_states(folder: RunFolder, study: HiddenStates) -> None:
         for name, points, alive, style in zip(study.sources, study.components, study.alive, styles, strict=True):
             axes.plot(*points[window][alive[window]].T, ".", markersize=2, alpha=0.5, label=name, **style)
         axes.set(title=f"steps {steps[0] + 1} to {steps[-1] + 1}", xlabel=f"component 1 ({study.explained[0]:.0%})")
-        axes.spines[["top", "right"]].set_visible(False)
     for axes in phases[1:]:
         axes.sharex(phases[0])
         axes.sharey(phases[0])

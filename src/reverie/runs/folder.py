@@ -1,5 +1,6 @@
 """The files of a run."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
@@ -10,8 +11,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from reverie.errors import ReverieError
-from reverie.storage import Location, parse_versioned, replacing, versioned
+from reverie.limits import require_contained
+from reverie.storage import PARTIAL, Location, parse_versioned, read_json, replacing, versioned
 
+LOCK = ".lock"
 LIBRARIES = (
     "reverie",
     "jax",
@@ -38,9 +41,21 @@ def library_versions() -> dict[str, str]:
     return versions
 
 
-def is_offline(description: Mapping[str, Any]) -> bool:
-    """Whether a stored config, or a policy's header, is that of a run on logs."""
-    return "data" in description
+@contextmanager
+def locked(folder: Path, patience: float = 1.0) -> Iterator[None]:
+    """Hold a folder, creating it if need be, against other processes. One that is dying gets a moment to do so."""
+    lock = FileLock(folder / LOCK, timeout=patience)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise ReverieError(f"Another process is writing to {folder}. Wait for it, or stop it.") from None
+    except OSError as error:
+        raise ReverieError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class RunFolder:
@@ -50,40 +65,39 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoint = self.path / "checkpoint.npz"
+        self.replay = self.path / "replay"
         self.policy = self.path / "policy.npz"
         self.models = self.path / "models.npz"
         self.fitting = self.path / "fitting.npz"
         self.hidden_states = self.path / "hidden-states.png"
+        self.held_out = self.path / "held-out.npz"
+        self.report = self.path / "report.html"
         self.curve = self.path / "curve.png"
-        self._lock = self.path / ".lock"
+
+    @property
+    def resume_command(self) -> str:
+        return f"reverie resume {shlex.quote(str(self.path))}"
 
     def require_vacant(self) -> None:
-        if self.path.exists() and (not self.path.is_dir() or any(file != self._lock for file in self.path.iterdir())):
-            resume = f", or continue it with: reverie resume {self.path}" if self.config.exists() else ""
+        """A run that was killed before it had a config has left nothing worth keeping."""
+        debris = (LOCK, f".{self.config.name}{PARTIAL}")
+        if self.path.exists() and (
+            not self.path.is_dir() or any(file.name not in debris for file in self.path.iterdir())
+        ):
+            resume = f", or continue it with: {self.resume_command}" if self.config.exists() else ""
             raise ReverieError(
                 f"{self.path} is not an empty folder, and is never overwritten. Choose another out{resume}"
             )
 
     @contextmanager
     def writing(self, new: bool) -> Iterator[None]:
-        """Hold the folder, creating it if need be, against other processes."""
-        lock = FileLock(self._lock, blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise ReverieError(f"Another process is writing to {self.path}. Wait for it, or stop it.") from None
-        except OSError as error:
-            raise ReverieError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from error
-        try:
+        with locked(self.path):
             if new:
                 self.require_vacant()  # again, now that no other process can claim it
             yield
-        finally:
-            lock.release()
 
     def stopped(self, place: str) -> KeyboardInterrupt:
-        return KeyboardInterrupt(f"Stopped at {place}. Continue with: reverie resume {self.path}")
+        return KeyboardInterrupt(f"Stopped at {place}. Continue with: {self.resume_command}")
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         with replacing(self.config) as file:
@@ -92,4 +106,5 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         if not self.config.is_file():
             raise ReverieError(f"{self.path} is not a run: it has no config.json. Give the out folder of a run.")
-        return parse_versioned(self.config.read_bytes(), self.config)
+        require_contained(self.path)
+        return parse_versioned(read_json(self.config), self.config)

@@ -5,12 +5,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_active: list[threading.Event] = []
+
 
 @contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """An event that the first signal sets. A second signal acts as it usually would."""
-    requested = threading.Event()
-    if threading.current_thread() is not threading.main_thread():  # only that thread may handle signals
+    """An event that the first signal sets. A second signal acts as it usually would.
+
+    Only the main thread may handle signals. Another thread gets that one's event, if it has one.
+    """
+    requested = _active[0] if _active else threading.Event()
+    if _active or threading.current_thread() is not threading.main_thread():
         yield requested
         return
 
@@ -23,7 +28,9 @@ def deferred_interrupts() -> Iterator[threading.Event]:
         restore()
 
     previous = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM)}
+    _active.append(requested)
     try:
         yield requested
     finally:
+        _active.clear()
         restore()

@@ -1,40 +1,26 @@
 """What every kind of run does around its work: logging, evaluation, checkpoints and stopping cleanly."""
 
-import math
 import time
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass
-from statistics import fmean
-from threading import Event
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
 
-from reverie.errors import ReverieError
+from reverie.errors import ReverieError, WriteError
 from reverie.policies.evaluation import Evaluation
 from reverie.policies.policy import Controller
 from reverie.runs.folder import RunFolder
 from reverie.runs.interrupts import deferred_interrupts
-from reverie.runs.metrics import MetricLog, read_metrics
+from reverie.runs.journal import Journal, Position
+from reverie.runs.metrics import Callback, MetricLog, read_metrics
 from reverie.runs.progress import Display
-from reverie.storage import Stored, open_arrays, save_arrays
+from reverie.storage import Group, Stored, open_arrays, save_arrays
 
 Evaluator = Callable[[Controller, Callable[[], bool]], Evaluation]
 """Scores a controller, giving up early if its second argument turns true."""
-
-
-class Diverged(ReverieError):
-    """The weights are no longer finite, so they must not be saved."""
-
-
-def require_finite(metrics: Mapping[str, float], update: int) -> None:
-    if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
-        raise Diverged(
-            f"Training diverged at update {update}: {broken[0]} is not finite. Those weights were not saved. "
-            "Check the scale of rewards, or start a new run at a lower learning_rate."
-        )
 
 
 class Cadence(NamedTuple):
@@ -42,63 +28,6 @@ class Cadence(NamedTuple):
     eval_every: int
     log_every: int
     checkpoint_seconds: float
-
-
-@dataclass
-class Position:
-    """How far a run has come: the header of its checkpoint."""
-
-    steps: int = 0
-    """The decisions made, over all environments."""
-    seconds: float = 0.0
-    log_size: int = 0
-    finished_at: int = 0
-    """The latest budget that was spent to its end, the final evaluation included."""
-
-
-def stored_position(folder: RunFolder) -> Position:
-    with open_arrays(folder.checkpoint, "checkpoint") as (header, _):
-        return Position(**header["position"])
-
-
-class Journal:
-    """Where work reports its steps and measurements, and learns that it should stop."""
-
-    def __init__(self, steps: int, log: MetricLog, display: Display, interrupt: Event) -> None:
-        self.steps, self.display, self.interrupt = steps, display, interrupt
-        self._log = log
-        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=10))
-        self._open_window()
-
-    def write(self, values: Mapping[str, Any]) -> None:
-        """A row of its own."""
-        self._log.write(self.steps, values)
-
-    def average(self, values: Mapping[str, float]) -> None:
-        """Measurements whose means go into the next periodic row."""
-        for name, value in values.items():
-            self._measured[name].append(value)
-
-    def show_return(self, label: str, value: float) -> None:
-        self._recent[label].append(value)
-        self.display.returns[label] = fmean(self._recent[label])
-
-    @contextmanager
-    def timing(self, activity: str) -> Iterator[None]:
-        began = time.monotonic()
-        yield
-        self._seconds[f"time/{activity}"] += time.monotonic() - began
-
-    def write_periodic_row(self, totals: Mapping[str, float]) -> None:
-        speed = (self.steps - self._steps_before) / (time.monotonic() - self._began)
-        means = {name: fmean(values) for name, values in self._measured.items()}
-        self.write({**totals, **means, **self._seconds, "steps_per_second": speed})
-        self._open_window()
-
-    def _open_window(self) -> None:
-        self._steps_before, self._began = self.steps, time.monotonic()
-        self._measured: dict[str, list[float]] = defaultdict(list)
-        self._seconds: dict[str, float] = defaultdict(float)
 
 
 class Work(Protocol):
@@ -111,13 +40,19 @@ class Work(Protocol):
     def advance(self, journal: Journal) -> None:
         """Take a few steps and learn from them, adding them to `journal.steps`."""
 
+    def is_busy(self, steps: int) -> bool:
+        """Whether it must advance again before the run evaluates, saves at leisure or ends."""
+
     def totals(self, steps: int) -> dict[str, float]:
         """Counts since the run began."""
 
-    def snapshot(self) -> dict[str, Mapping[str, np.ndarray]]:
+    def snapshot(self) -> dict[str, Group]:
         """Everything that `restore` needs, as groups of named arrays."""
 
     def restore(self, stored: Stored) -> None: ...
+
+    def tidy(self) -> None:
+        """Delete whatever only earlier snapshots needed."""
 
 
 @dataclass
@@ -129,24 +64,22 @@ class Loop:
     """The run's config, as it is stored."""
     save_policy: Callable[[Controller], None]
     evaluate: Evaluator | None
+    callbacks: Sequence[Callback] = ()
 
     def run(self, introduction: str, quiet: bool) -> None:
-        """Train, from the checkpoint if there is one. Unless the weights diverge, any stop leaves a checkpoint."""
+        """Train, from the checkpoint if there is one. Any stop leaves a checkpoint, unless it cannot be written."""
         self._position = position = self._restore()
         if position.steps > self.cadence.steps:
             raise ReverieError(f"This run has already taken {position.steps} steps. Ask for at least that many.")
-        with Display(self.cadence.steps, quiet) as display:
+        with Display(self.cadence.steps, quiet) as display, deferred_interrupts() as stop:
             if position.finished_at == self.cadence.steps:
                 display.say(f"The run is complete at {position.steps:,} steps. Raise steps to go on.")
                 return
             self.folder.write_config(self.description)
             display.say(introduction)
-            with (
-                closing(MetricLog(self.folder, position.steps, position.log_size)) as log,
-                deferred_interrupts() as stop,
-            ):
-                self._log, self._journal = log, Journal(position.steps, log, display, stop)
-                self._began, self._saved = time.monotonic() - position.seconds, time.monotonic()
+            with closing(MetricLog(self.folder, position.steps, position.log_size, self.callbacks)) as self._log:
+                self._journal = Journal(position, self._log, display, stop)
+                self._saved = time.monotonic()
                 self._train_and_save()
             display.update(position.steps, force=True)
 
@@ -159,38 +92,53 @@ class Loop:
             return Position(**header["position"])
 
     def _train_and_save(self) -> None:
+        position, stopped = self._position, self._journal.interrupt.is_set
         if not self.folder.checkpoint.exists():
             self._save()
         try:
             self._train()
-            self._evaluate()
-        except Diverged:
-            raise
-        except Exception:
+            if not stopped() and position.logged_at < position.steps:
+                self._write_row()
+            if position.evaluated_at < position.steps:
+                self._evaluate()
+        except WriteError as error:  # it may have cut a step in two
+            raise WriteError(
+                f"{error} Then continue from the last checkpoint with: {self.folder.resume_command}"
+            ) from error
+        except Exception as error:
             self._save()
+            error.add_note(f"The run is saved. Continue with: {self.folder.resume_command}")
             raise
-        if self._journal.interrupt.is_set():
-            self._save()
-            raise self.folder.stopped(f"step {self._journal.steps:,}")
-        self._position.finished_at = self._journal.steps
+        position.finished_at = position.finished_at if stopped() else position.steps
         self._save()
+        if stopped():
+            raise self.folder.stopped(f"step {position.steps:,}")
 
     def _train(self) -> None:
-        journal, cadence = self._journal, self.cadence
-        while journal.steps < cadence.steps and not journal.interrupt.is_set():
-            before = journal.steps
+        journal, position, cadence = self._journal, self._position, self.cadence
+        while not journal.interrupt.is_set():
+            if not self.work.is_busy(position.steps):
+                if position.steps >= cadence.steps:
+                    return
+                self._attend()
+                if self._log.stop_requested or journal.interrupt.is_set():
+                    return
             self.work.advance(journal)
-            if journal.steps == cadence.steps:
-                self._write_row()
+            journal.display.update(position.steps)
+
+    def _attend(self) -> None:
+        """Do whatever has come due. Something that an interruption put off is still due afterwards."""
+        position, cadence = self._position, self.cadence
+        if position.evaluated_at // cadence.eval_every < position.steps // cadence.eval_every:
+            with self._journal.timing("eval"):
+                self._evaluate()
+            if self._journal.interrupt.is_set():
                 return
-            if before // cadence.eval_every < journal.steps // cadence.eval_every:
-                with journal.timing("eval"):
-                    self._evaluate()
-            if before // cadence.log_every < journal.steps // cadence.log_every:
-                self._write_row()
-            if time.monotonic() - self._saved >= cadence.checkpoint_seconds:
+        if position.logged_at // cadence.log_every < position.steps // cadence.log_every:
+            self._write_row()
+        if time.monotonic() - self._saved >= cadence.checkpoint_seconds:
+            with self._journal.timing("save"):
                 self._save()
-            journal.display.update(journal.steps)
 
     def _evaluate(self) -> None:
         journal = self._journal
@@ -199,6 +147,7 @@ class Loop:
         result = self.evaluate(self.work.controller, journal.interrupt.is_set)
         if journal.interrupt.is_set():
             return
+        self._position.evaluated_at = journal.steps
         journal.write({"eval/return": result.mean, "eval/returns": result.returns.tolist()})
         journal.display.returns["eval"] = result.mean
         if result.unfinished:
@@ -208,14 +157,16 @@ class Loop:
             )
 
     def _write_row(self) -> None:
-        totals = self.work.totals(self._journal.steps)
-        self._journal.write_periodic_row({**totals, "seconds": time.monotonic() - self._began})
+        self._journal.write_periodic_row(self.work.totals(self._journal.steps))
 
     def _save(self) -> None:
+        self._journal.catch_up()
+        position, controller = self._position, self.work.controller
+        if not all(np.isfinite(weights).all() for weights in jax.tree.leaves(controller) if weights.ndim):
+            raise WriteError("The weights are not finite, so they were not saved. Lower learning_rate in a new run.")
         # The policy goes first: a checkpoint that says the run is over must not stand beside an older policy.
-        self.save_policy(self.work.controller)
-        position = self._position
-        position.steps, position.log_size = self._journal.steps, self._log.size
-        position.seconds = time.monotonic() - self._began
+        self.save_policy(controller)
+        position.log_size, position.seconds = self._log.sync(), self._journal.seconds
         save_arrays(self.folder.checkpoint, "checkpoint", {"position": asdict(position)}, **self.work.snapshot())
+        self.work.tidy()
         self._saved = time.monotonic()

@@ -1,11 +1,10 @@
-"""Progress on standard error: a live bar on a terminal, and plain lines elsewhere."""
+"""Progress on standard error: a live bar on a terminal or in a notebook, and plain lines elsewhere."""
 
-import sys
+import html
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -15,32 +14,17 @@ LIVE_SECONDS = 0.25
 WINDOW_SECONDS = 60.0
 
 
-def aligned(lines: Mapping[str, object]) -> str:
-    """Labelled texts in one column, without those that are empty."""
-    texts = {label: str(text).replace("\n", "\n" + " " * 14) for label, text in lines.items()}
-    return "\n".join(f"{label:<14}{text}" for label, text in texts.items() if text)
-
-
-def column_list(columns: Mapping[str, Sequence[str]]) -> str:
-    """In the form that --columns takes."""
-    return " ".join(f"{role}={','.join(names)}" for role, names in columns.items())
-
-
-def preset_line(preset: str | None, departures: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
-    changes = ", ".join(f"{name} {values['used']} (not {values['preset']})" for name, values in departures.items())
-    return {"preset": f"{preset}, except {changes}" if changes else preset or ""}
-
-
 class Display:
     def __init__(self, total: int, quiet: bool = False, unit: str = "steps") -> None:
         self._total, self._unit = total, unit
-        self._console = Console(file=sys.stderr, quiet=quiet, markup=False, emoji=False, highlight=False)
-        self._live = self._console.is_interactive and not quiet
+        self._console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False)
+        self._live = self._console.is_interactive and not quiet and not self._console.is_jupyter
         columns = (BarColumn(bar_width=None), TextColumn("{task.description}", markup=False))
         self._bar = Progress(
             *columns, console=self._console, disable=not self._live, redirect_stdout=False, expand=True
         )
         self._task = self._bar.add_task("", total=total)
+        self._cell: Any = None
         self._history: deque[tuple[float, int]] = deque()
         self._shown, self._has_updated = -float("inf"), False
         self.returns: dict[str, float] = {}
@@ -68,7 +52,9 @@ class Display:
         now = time.monotonic()
         if not self._history:
             self._history.append((now, steps))
-        if not force and now - self._shown < (LIVE_SECONDS if self._live else PLAIN_SECONDS):
+        if not force and now - self._shown < (
+            LIVE_SECONDS if self._live or self._console.is_jupyter else PLAIN_SECONDS
+        ):
             return
         self._shown = now
         self._history.append((now, steps))
@@ -82,5 +68,18 @@ class Display:
             parts += [f"{speed:,.{0 if speed >= 10 else 2}f} {self._unit}/s", f"{left} left"]
         if self._live:
             self._bar.update(self._task, completed=steps, description="  ".join(parts))
+        elif self._console.is_jupyter and not self._console.quiet:
+            self._show_in_notebook(steps, "  ".join(parts))
         else:
             self.say("  ".join(parts))
+
+    def _show_in_notebook(self, steps: int, text: str) -> None:
+        """One output that is replaced, which needs no widgets."""
+        from IPython.display import display
+
+        markup = f'<progress value="{steps}" max="{self._total}"></progress> {html.escape(text)}'
+        content = {"text/html": markup, "text/plain": text}
+        if self._cell is None:
+            self._cell = display(content, raw=True, display_id=True)
+        else:
+            self._cell.update(content, raw=True)

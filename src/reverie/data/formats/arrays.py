@@ -4,27 +4,34 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import h5py
 import numpy as np
 from gymnasium.spaces import Box
 
 from reverie.data.config import DataConfig, Role
 from reverie.data.dataset import count_rows, join
+from reverie.data.formats.hdf5 import array_of
+from reverie.data.frames import Frames, is_image_like
 from reverie.data.log import Log
 from reverie.data.names import recognise, require_roles, unused_note
 from reverie.errors import ReverieError
+from reverie.limits import MOST_COLUMNS, require_at_most, require_shallow
 
 
-def nest_of(node: Any) -> Any:
+def nest_of(node: Any, depth: int = 0) -> Any:
     """Arrays in dictionaries and tuples. Minari stores a tuple as a group of `_index_0`, `_index_1`, …."""
+    require_shallow(depth, "A log")
     if isinstance(node, Mapping):
         if node and all(re.fullmatch(r"_index_\d+", str(key)) for key in node):
-            return tuple(nest_of(node[f"_index_{index}"]) for index in range(len(node)))
-        return {key: nest_of(node[key]) for key in node}
+            return tuple(nest_of(node[f"_index_{index}"], depth + 1) for index in range(len(node)))
+        return {key: nest_of(node[key], depth + 1) for key in node}
     if isinstance(node, tuple):
-        return tuple(map(nest_of, node))
+        return tuple(nest_of(part, depth + 1) for part in node)
     if isinstance(node, list) and node and isinstance(node[0], Mapping):
-        return {key: nest_of([row[key] for row in node]) for key in node[0]}
-    return np.asarray(node)
+        return {key: nest_of([row[key] for row in node], depth + 1) for key in node[0]}
+    if isinstance(node, h5py.Dataset):
+        return array_of(node)
+    return Frames.of(node) if isinstance(node, np.memmap) and is_image_like(node) else np.asarray(node)
 
 
 def read_arrays(stored: Mapping[str, Any], source: str, config: DataConfig) -> Log:
@@ -32,6 +39,7 @@ def read_arrays(stored: Mapping[str, Any], source: str, config: DataConfig) -> L
     if "num_episodes" in stored and "terminated_0" in stored:
         return read_d3rlpy_episodes(stored, source)
     keys = [key for key in stored if isinstance(key, str) and key not in ("discrete_action", "indices")]
+    require_at_most(len(keys), MOST_COLUMNS, "arrays", source)
     roles = recognise(keys, config.columns, rest_are_observations=False)
     require_roles(roles, keys, source)
 
@@ -72,18 +80,18 @@ def imitation_endings(arrays: Mapping[Role, Any], splits: np.ndarray, source: st
 def read_d3rlpy_episodes(stored: Mapping[str, Any], source: str) -> Log:
     """Version 2 of d3rlpy's format, which has a set of keys for each episode and no final observations."""
     episodes = []
-    for index in range(int(stored["num_episodes"][()])):
+    for index in range(int(nest_of(stored["num_episodes"]))):
         name = f"observations_{index}"
         if name in stored:
-            observations = stored[name][()]
+            observations = nest_of(stored[name])
         else:
             observations = ()
             while f"{name}_{len(observations)}" in stored or not observations:
-                observations += (stored[f"{name}_{len(observations)}"][()],)
-        rewards = stored[f"rewards_{index}"][()].ravel()
+                observations += (nest_of(stored[f"{name}_{len(observations)}"]),)
+        rewards = nest_of(stored[f"rewards_{index}"]).ravel()
         last = np.arange(1, len(rewards) + 1) == len(rewards)
-        flags = {"done": last, "terminated": last & bool(stored[f"terminated_{index}"][()])}
+        flags = {"done": last, "terminated": last & bool(nest_of(stored[f"terminated_{index}"]))}
         episodes.append(
-            {"observations": observations, "actions": stored[f"actions_{index}"][()], "rewards": rewards, **flags}
+            {"observations": observations, "actions": nest_of(stored[f"actions_{index}"]), "rewards": rewards, **flags}
         )
     return Log(source, join(episodes))

@@ -19,6 +19,8 @@ from reverie.data.dataset import Dataset, Ending, count_rows, join, take
 from reverie.data.formats.arrays import nest_of
 from reverie.data.log import Log
 from reverie.errors import ReverieError
+from reverie.limits import require_contained, require_shallow
+from reverie.storage import read_json
 
 MAIN_FILE, METADATA_FILE = "main_data.hdf5", "metadata.json"
 KEYS: dict[Role, str] = {
@@ -42,7 +44,9 @@ def data_folder(path: Path) -> Path | None:
 
 def stored_metadata(folder: Path) -> dict[str, Any]:
     path = folder / METADATA_FILE
-    return json.loads(path.read_bytes()) if path.is_file() else {}
+    if path.is_symlink():
+        require_contained(folder)
+    return json.loads(read_json(path)) if path.is_file() else {}
 
 
 def read_hdf5(file: h5py.File, path: Path) -> Log:
@@ -94,7 +98,14 @@ def log_of(episodes: Mapping[str, dict[Role, Any]], metadata: Mapping[str, Any],
     for episode in kept:
         episode["observations"] = without_jpeg(episode["observations"], observed)
     behaviour = json.loads(metadata["behaviour"]) if "behaviour" in metadata else None
-    return Log(source, join(kept), observation_space=observed, action_space=played, behaviour=behaviour)
+    return Log(
+        source,
+        join(kept),
+        observation_space=observed,
+        action_space=played,
+        behaviour=behaviour,
+        action_labels=tuple(json.loads(metadata.get("action_labels", "[]"))),
+    )
 
 
 def without_jpeg(values: Any, space: Any) -> Any:
@@ -103,7 +114,12 @@ def without_jpeg(values: Any, space: Any) -> Any:
         return {key: without_jpeg(values[key], part) for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(without_jpeg(*pair) for pair in zip(values, space.spaces, strict=True))
-    if isinstance(space, spaces.Box) and space.dtype == np.uint8 and bytes(values[0])[:3] == b"\xff\xd8\xff":
+    if (
+        isinstance(space, spaces.Box)
+        and space.dtype == np.uint8
+        and values.ndim <= 2
+        and bytes(values[0])[:3] == b"\xff\xd8\xff"
+    ):
         is_raw = np.size(values[0]) == space.low.size
         return (
             values
@@ -113,19 +129,20 @@ def without_jpeg(values: Any, space: Any) -> Any:
     return values
 
 
-def space_of(stored: Mapping[str, Any]) -> spaces.Space:
+def space_of(stored: Mapping[str, Any], depth: int = 0) -> spaces.Space:
+    require_shallow(depth, "A stored space")
     match stored["type"]:
         case "Dict":
-            return spaces.Dict({key: space_of(part) for key, part in stored["subspaces"].items()})
+            return spaces.Dict({key: space_of(part, depth + 1) for key, part in stored["subspaces"].items()})
         case "Tuple":
-            return spaces.Tuple([space_of(part) for part in stored["subspaces"]])
+            return spaces.Tuple([space_of(part, depth + 1) for part in stored["subspaces"]])
         case "Box":
             low, high = (np.array(stored[end], stored["dtype"]).reshape(stored["shape"]) for end in ("low", "high"))
             return spaces.Box(low, high, dtype=stored["dtype"])
         case "Discrete":
-            return spaces.Discrete(stored["n"], start=stored["start"])
+            return spaces.Discrete(stored["n"], start=stored["start"], dtype=stored.get("dtype", "int64"))
         case "MultiDiscrete":
-            return spaces.MultiDiscrete(stored["nvec"], start=stored.get("start"))
+            return spaces.MultiDiscrete(stored["nvec"], stored.get("dtype", "int64"), start=stored.get("start"))
         case "MultiBinary":
             return spaces.MultiBinary(stored["n"])
     raise ValueError(f"a {stored['type']} space has no fixed size")
@@ -161,7 +178,9 @@ def metadata_of(data: Dataset, name: str) -> dict[str, Any]:
         "observation_space": json.dumps(stored_space(data.observation_space)),
         "action_space": json.dumps(stored_space(data.action_space)),
     }
-    return metadata | ({"behaviour": json.dumps(data.behaviour)} if data.behaviour else {})
+    return metadata | {
+        name: json.dumps(value) for name in ("behaviour", "action_labels") if (value := getattr(data, name))
+    }
 
 
 def flattened(nest: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
@@ -189,4 +208,4 @@ def write_hdf5(data: Dataset, target: IO[bytes], metadata: Mapping[str, Any]) ->
                 "truncations": data.endings[steps] > Ending.TERMINATED,
             }
             for name, array in flattened(arrays, "."):
-                group[name] = array
+                group[name] = np.asarray(array)

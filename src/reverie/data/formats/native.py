@@ -9,6 +9,7 @@ from reverie.data.inference import leaf_arrays
 from reverie.storage import open_arrays, save_arrays
 
 STEP_ARRAYS = ("origins", "successors", "rewards", "endings")
+DESCRIBED = ("has_rewards", "columns", "behaviour", "doubt")
 
 
 def write_native(data: Dataset, path: Path) -> None:
@@ -19,7 +20,7 @@ def write_native(data: Dataset, path: Path) -> None:
     save_arrays(
         path,
         "dataset",
-        header | {name: getattr(data, name) for name in ("has_rewards", "columns", "behaviour", "notes")},
+        header | {name: getattr(data, name) for name in (*DESCRIBED, "notes", "action_labels")},
         pool=numbered(data.pool, data.observation_space),
         starts=numbered(data.episodes.starts, data.observation_space),
         actions=numbered(data.actions, data.action_space),
@@ -44,6 +45,7 @@ def read_native(path: Path) -> Dataset:
             observation_space=observed,
             action_space=played,
             notes=tuple(header["notes"]),
-            **{name: header[name] for name in ("has_rewards", "columns", "behaviour")},
+            action_labels=tuple(header["action_labels"]),
+            **{name: header[name] for name in DESCRIBED},
             **steps,
         )

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NoReturn
@@ -19,25 +20,59 @@ from reverie.data.formats.arrays import nest_of
 from reverie.data.log import FLAGS, VECTORS, Log
 from reverie.data.names import recognise, require_roles, unused_note
 from reverie.errors import ReverieError
+from reverie.limits import LARGEST_TEXT, LONGEST_LINE, MOST_COLUMNS, require_at_most, require_memory
 
 CHUNK_ROWS = 100_000
 """Rows are converted in chunks, so that the whole table is never held in float64 or as text."""
 HEADER_LINES = 100
 SEPARATORS = (",", ";", "\t", "|", " ")
+MISSING = ["", "nan", "NaN", "-nan", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL"]
+"""Not None, which may name an action."""
 TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 def read_parquet(path: Path, config: DataConfig) -> Log:
+    """Pictures that are stored as the bytes of their files, as LeRobot's may be, are left unread."""
     with pq.ParquetFile(path) as file:
-        return read_frames((batch.to_pandas() for batch in file.iter_batches(CHUNK_ROWS)), str(path), config)
+        require_at_most(len(file.schema), MOST_COLUMNS, "columns", path)
+        pictures = [field.name for field in file.schema_arrow if str(field.type).startswith("struct<bytes: binary")]
+        names = [name for name in file.schema_arrow.names if name not in pictures]
+        require_memory(file.metadata.num_rows * len(names), path)
+        log = read_frames(
+            (batch.to_pandas() for batch in file.iter_batches(CHUNK_ROWS, columns=names)), str(path), config
+        )
+    return log.noting(f"The pictures in {', '.join(pictures)} are not read.") if pictures else log
+
+
+def first_lines(path: Path, config: DataConfig) -> list[str]:
+    require_at_most(path.stat().st_size, LARGEST_TEXT, "bytes", path)
+    with path.open(encoding=config.encoding, newline="") as file:
+        lines = list(islice(iter(partial(file.readline, LONGEST_LINE + 1), ""), HEADER_LINES))
+    require_at_most(max(map(len, lines), default=0), LONGEST_LINE, "characters in a line", path)
+    return lines
+
+
+def read_json_lines(path: Path, config: DataConfig) -> Log:
+    first_lines(path, config)
+    options = {"encoding": config.encoding, "convert_dates": False, "dtype": False, "precise_float": True}
+    with pd.read_json(path, lines=True, chunksize=CHUNK_ROWS, **options) as chunks:
+        return read_frames(chunks, str(path), config)
 
 
 def read_text(path: Path, config: DataConfig) -> Log:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        line, separator, names = find_header(list(islice(file, HEADER_LINES)), config)
+    lines = first_lines(path, config)
+    for separator in SEPARATORS[:3]:
+        require_at_most(min((line.count(separator) for line in lines[:2]), default=0), MOST_COLUMNS, "columns", path)
+    line, separator, names = find_header(lines, config)
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ReverieError(f"{path} has two columns named '{repeated[0]}'. Rename one.")
-    options = {"skiprows": line, "skip_blank_lines": False, "skipinitialspace": True, "index_col": False}
+    options: dict[str, Any] = {
+        "skiprows": line,
+        "skip_blank_lines": False,
+        "skipinitialspace": True,
+        "index_col": False,
+    }
+    options |= {"encoding": config.encoding, "keep_default_na": False, "na_values": MISSING}
     with warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)  # it would otherwise drop the cells past the header
         try:
@@ -63,7 +98,7 @@ def find_header(lines: list[str], config: DataConfig) -> tuple[int, str, list[st
         (number, separator, [name.strip() for name in next(csv.reader([line], delimiter=separator))])
         for number, line in enumerate(lines)
         for separator in SEPARATORS
-        if separator in line.strip() and re.search(r"[^\W\d_eE]", line)
+        if separator in line.strip() and re.search(r"[^\W\d_eE]", line) and line.count(separator) <= MOST_COLUMNS
     ]
     return max(candidates, key=merit, default=(0, ",", []))
 
@@ -74,12 +109,13 @@ def read_frames(frames: Iterable[pd.DataFrame], source: str, config: DataConfig,
     if (head := next(chunks, None)) is None:
         raise ReverieError(f"{source} holds no steps. Give a log with at least one.")
     names = list(head.columns)
+    require_at_most(len(names), MOST_COLUMNS, "columns", source)
     roles = recognise(names, config.columns, rest_are_observations=True)
     if "observations" not in recognise(names, config.columns, rest_are_observations=False) and head.columns.is_unique:
         remarks = [name for name in roles.get("observations", ()) if is_remark(head[name])]
         roles = recognise([name for name in names if name not in remarks], config.columns, rest_are_observations=True)
     require_roles(roles, names, source)
-    converter = Converter(source, "row" if first_line is None else "line")
+    converter = Converter(source, "row" if first_line is None else "line", head)
     parts = [
         {role: converter.array(chunk, role, columns) for role, columns in roles.items()} | {"lines": chunk.index}
         for chunk in chain([head], chunks)
@@ -111,8 +147,8 @@ def numbered(frames: Iterable[pd.DataFrame], first: int) -> Iterator[pd.DataFram
 class Converter:
     """Turns columns into arrays, and names the cell that cannot be turned."""
 
-    def __init__(self, source: str, row_word: str) -> None:
-        self._source, self._row_word = source, row_word
+    def __init__(self, source: str, row_word: str, head: pd.DataFrame) -> None:
+        self._source, self._row_word, self._head = source, row_word, head
         self._decimal_comma = False
 
     def array(self, frame: pd.DataFrame, role: Role, names: list[str]) -> Any:
@@ -122,6 +158,8 @@ class Converter:
         if role in ("episode", "stream", "time"):
             has_commas = column.dtype.kind == "O" and column.astype(str).str.fullmatch(r"\d+,\d+").any()
             return self._numbers(column) if role == "time" and has_commas else column.to_numpy()
+        if role == "actions" and all(map(self._is_words, names)):
+            return frame[names].astype("string").to_numpy(object, na_value=None)
         columns = [self._numbers(frame[name]) for name in names]
         if isinstance(columns[0], dict):
             return columns[0]
@@ -130,13 +168,27 @@ class Converter:
             narrow = values.dtype.kind == "f" or (values.dtype != bool and role in (*FLAGS, "rewards"))
             return values.astype(np.float32) if narrow else values
 
+    def _is_words(self, name: str) -> bool:
+        """Whether the first rows hold names, and not numbers with a slip or a unit."""
+        cells = self._head[name].dropna()[:1000]
+        if not (len(cells) and all(isinstance(cell, str) for cell in cells)):
+            return False
+        words = cells.str.strip().str.lower()
+        return not (words.isin([*TRUTHS, ""]).all() or words.str.match(r"\W*\d").any())
+
     def _numbers(self, column: pd.Series) -> Any:
         if column.dtype.kind in "biuf":
             return column.to_numpy(float, na_value=np.nan) if column.hasnans else column.to_numpy()
         first = next(iter(column.dropna()), None)
         if isinstance(first, np.ndarray | list | tuple | dict):
             return self._stacked(column, column)
-        text = column.astype("string").str.strip().str.lower().str.replace("−", "-").replace({"": None, **TRUTHS})
+        text = (
+            column.astype("string")
+            .str.strip()
+            .str.lower()
+            .str.replace("−", "-")
+            .replace({"": None, "none": None, **TRUTHS})
+        )
         if isinstance(first, str) and first.lstrip().startswith("["):
             return self._stacked(column, text.str.findall(r"[^\s,;\[\]]+"), np.float32)
         commas = text.str.fullmatch(r"[-+]?\d*,\d+(e[-+]?\d+)?", na=False)

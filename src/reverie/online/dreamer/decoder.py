@@ -8,9 +8,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from reverie.core.codecs import IMAGE_STRIDE, Observations
 from reverie.core.convolutions import Conv, Images
 from reverie.core.distributions import PerExample
+from reverie.core.images import IMAGE_STRIDE
 from reverie.core.layers import (
     Dense,
     Linear,
@@ -22,6 +22,7 @@ from reverie.core.layers import (
     initial_kernel,
     sigmoid,
 )
+from reverie.core.layouts import Observations
 from reverie.errors import ReverieError
 from reverie.online.dreamer.config import DreamerConfig
 from reverie.online.dreamer.encoder import CHANNEL_MULTIPLES

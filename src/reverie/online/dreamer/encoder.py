@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, UInt8
 
-from reverie.core.codecs import IMAGE_STRIDE, ObservationLayout, Observations
 from reverie.core.convolutions import Conv
+from reverie.core.images import IMAGE_STRIDE
 from reverie.core.layers import MLP, Activations, NormAct, Rng
+from reverie.core.layouts import ObservationLayout, Observations
 from reverie.online.dreamer.config import DreamerConfig
 from reverie.online.vectors import vector_inputs
 

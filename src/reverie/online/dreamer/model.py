@@ -1,15 +1,15 @@
-"""DreamerV3's networks as one `WorldModel`."""
+"""DreamerV3's networks as one `WorldModel`, which is also a `Predictor`."""
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 from jaxtyping import Array, PRNGKeyArray
 
-from reverie.core.codecs import Observations
 from reverie.core.distributions import Categorical, PerExample, TwoHot, one_hot
 from reverie.core.layers import Activations, Head, Rng, first_products, sigmoid
+from reverie.core.layouts import Observations
+from reverie.core.sharding import by_row
 from reverie.online.config import Reach
 from reverie.online.dreamer.config import DreamerConfig
 from reverie.online.dreamer.decoder import ImageDecoder
@@ -18,6 +18,7 @@ from reverie.online.dreamer.rssm import RSSM, Latent
 from reverie.online.replay import Sequences
 from reverie.online.vectors import VectorDecoder
 from reverie.online.world_model import Fit, Outcome, Task
+from reverie.worlds.predictor import Forecast
 
 
 def kl_losses(posterior: Categorical, prior: Categorical, free_nats: float) -> tuple[PerExample, PerExample]:
@@ -71,7 +72,7 @@ class Dreamer(eqx.Module):
 
     def fit(self, batch: Sequences, key: PRNGKeyArray) -> Fit[Latent]:
         config = self.config
-        steps = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch.steps)
+        steps = by_row(batch.steps)
         actions = batch.previous_actions.reshape(len(steps.reward), -1).T
         h = batch.memory["h"].T
         start = Latent(h, one_hot(batch.memory["z"].T, config.classes).astype(h.dtype))
@@ -107,6 +108,14 @@ class Dreamer(eqx.Module):
     def outcome(self, state: Latent) -> Outcome:
         reward, continue_logit = self._predict(self.features(state))
         return Outcome(reward.mean(), sigmoid(continue_logit))
+
+    def forecast(self, state: Latent, action: Activations, key: PRNGKeyArray) -> tuple[Latent, Forecast]:
+        state = self.imagine(state, action, key)
+        observations = self.vector_decoder.predict(self.features(state)) if self.vector_decoder else {}
+        if self.image_decoder:
+            observations["image"] = jnp.rint(255 * sigmoid(self.image_decoder(state))).astype(jnp.uint8)
+        reward, discount = self.outcome(state)
+        return state, Forecast(observations, reward, jnp.clip(1 - discount / (self.task.discount or 1), 0, 1))
 
     def transition(
         self, state: Latent, action: Activations, next_state: Latent, reach: Reach

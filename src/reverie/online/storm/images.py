@@ -12,8 +12,8 @@ from jax.lax import optimization_barrier
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
-from reverie.core.codecs import IMAGE_STRIDE
 from reverie.core.convolutions import Images
+from reverie.core.images import IMAGE_STRIDE
 from reverie.core.layers import Activations, Rng, constant, product
 from reverie.online.storm.convolutions import Layer, doubling, halving, in_groups
 from reverie.online.storm.layers import uniform
@@ -123,11 +123,11 @@ class ImageDecoder(eqx.Module):
         )
         self.bias, self.side = uniform(rng, 16 * shape[2], shape[2]), shape[0] // IMAGE_STRIDE
 
-    def __call__(self, z: Activations) -> tuple[Images, list[Statistics]]:
-        """Pixel values on a scale of 0 to 1, and the batch's statistics, which it uses."""
+    def __call__(self, z: Activations, running: Sequence[Statistics] = ()) -> tuple[Images, list[Statistics]]:
+        """Pixel values on a scale of 0 to 1, and the batch's statistics, which it uses if none are `running`."""
         x, measured = transposed(product(self.from_z, z)).reshape(z.shape[1], self.side, self.side, -1), []
-        for norm, kernel in zip(self.norms, self.kernels, strict=True):
-            statistics, side = batch_statistics(x), 2 * x.shape[1]
+        for index, (norm, kernel) in enumerate(zip(self.norms, self.kernels, strict=True)):
+            statistics, side = running[index] if running else batch_statistics(x), 2 * x.shape[1]
             measured.append(unbiased(statistics, x))
             x = in_groups(chained(partial(norm, statistics), doubling(kernel.astype(x.dtype), side)), side, x)
         return x.astype(jnp.float32) + self.bias, measured

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie.core.distributions import SymlogTwoHot
 from reverie.core.layers import Activations, product, sigmoid
+from reverie.core.sharding import shared_out
 from reverie.online.replay import Sequences
 from reverie.online.storm.agent import StormAgent
 from reverie.online.storm.config import StormLearnerConfig
@@ -103,7 +104,7 @@ def imagine(
     positions = model.positions(jnp.pad(window.is_first, ((0, horizon - 1), (0, 0)))).clip(max=last_trained)
     h, caches = model.transformer(z, window.actions, positions[:length], outputs=1)
     h = jnp.where(positions[length] > 0, h, 0)
-    start = State(newest if sees_newest else model.sampled(model.prior(h), start_key), h)
+    start = shared_out(State(newest if sees_newest else model.sampled(model.prior(h), start_key), h), -1)
 
     # The stem and the three heads all begin with a product of z.
     kernel, stem = first_kernel([actor.head, critic, slow_critic]), model.transformer.stem.kernel

@@ -16,7 +16,7 @@ from reverie.core.returns import ReturnRange, lambda_returns, largest
 from reverie.core.trees import host_zeros
 from reverie.online.algorithm import Metrics, ReplayPlan, Scalar
 from reverie.online.config import OptimismConfig
-from reverie.online.optimism import optimistic_terms
+from reverie.online.optimism import Lean, optimistic_terms
 from reverie.online.replay import Places, Replay, Sequences
 from reverie.online.storm.agent import ActorCritic, HistoryController, StormAgent
 from reverie.online.storm.config import StormLearnerConfig
@@ -94,7 +94,7 @@ class StormLearner:
         return StormState(agent, agent.model.initial_statistics(), slow_critic, return_range, moments, pending)
 
     def controller(self, state: StormState) -> HistoryController:
-        return HistoryController(state.agent.model, state.statistics, state.agent.behaviour.actor)
+        return state.agent.controller(state.statistics)
 
     def sample(self, replay: Replay, rng: np.random.Generator) -> tuple[Batch, Places]:
         windows, places = replay.sample(self.config.batch_size, rng)
@@ -102,7 +102,7 @@ class StormLearner:
         return Batch(windows, contexts), places
 
     def update(
-        self, state: StormState, batch: Batch, alpha: Scalar, progress: Scalar, key: PRNGKeyArray
+        self, state: StormState, batch: Batch, lean: Lean, progress: Scalar, key: PRNGKeyArray
     ) -> tuple[StormState, dict[str, Array], Metrics]:
         (model, behaviour), (fit_key, dream_key) = state.agent, jax.random.split(key)
 
@@ -120,7 +120,7 @@ class StormLearner:
 
         state = state._replace(agent=StormAgent(model, behaviour), statistics=statistics)
         last_trained = jnp.maximum(0, model.positions(batch.windows.steps.is_first).max() - 1)
-        gradients, pending, report = self.imagined_gradients(state, batch.contexts, alpha, dream_key, last_trained)
+        gradients, pending, report = self.imagined_gradients(state, batch.contexts, lean, dream_key, last_trained)
         behaviour, moments = stepped(1, behaviour, gradients)
         slow_critic = optax.incremental_update(behaviour.critic, state.slow_critic, self.config.slow_critic_rate)
         metrics |= report.metrics | {"actor_critic_gradient_norm": optax.tree.norm(gradients)}
@@ -135,7 +135,7 @@ class StormLearner:
         self,
         state: StormState,
         contexts: Sequences,
-        alpha: Scalar,
+        lean: Lean,
         key: PRNGKeyArray,
         last_trained: Array | None = None,
     ) -> tuple[ActorCritic, tuple[Any, ...], Report]:
@@ -157,9 +157,12 @@ class StormLearner:
         metrics = {name: values.mean() for name, values in by_step.items()}
         metrics |= {"imagined/reward": dream.rollout.reward.mean(), "imagined/return": returns.mean()}
         metrics["imagined/return_scale"] = return_range.scale
+        if behaviour.actor.masks:
+            metrics["loss/mask"], more = jax.value_and_grad(self._mask_loss)(behaviour, model, dream, contexts)
+            gradients = optax.tree.add(gradients, more)
         optimistic = self.reached(model)
         if optimistic:
-            optimistic, terms = jax.grad(self._optimistic_loss, has_aux=True)(optimistic, model, dream, targets, alpha)
+            optimistic, terms = jax.grad(self._optimistic_loss, has_aux=True)(optimistic, model, dream, targets, lean)
             metrics |= terms
         return gradients, optimistic, Report(dream, targets, return_range, metrics)
 
@@ -184,8 +187,15 @@ class StormLearner:
         total = (metrics["loss/actor"] + metrics["loss/critic"]) / self.config.imagination_horizon
         return total, metrics | {"imagined/action_entropy": policy.entropy().mean()}
 
+    def _mask_loss(self, behaviour: ActorCritic, model: Storm, dream: Dream, contexts: Sequences) -> Scalar:
+        """A rollout starts where its context ends, so the real mask of its first state is known."""
+        start, seen = jax.tree.map(lambda x: x[0], dream.rollout.state), contexts.steps.observation
+        assert behaviour.actor.masks
+        allowed = model.task.observations.allowed(jax.tree.map(lambda x: x[-1], seen))
+        return behaviour.actor.masks.loss(start.features, allowed).mean()
+
     def _optimistic_loss(
-        self, reached: tuple[Any, ...], model: Storm, dream: Dream, targets: Targets, alpha: Scalar
+        self, reached: tuple[Any, ...], model: Storm, dream: Dream, targets: Targets, lean: Lean
     ) -> tuple[Scalar, Metrics]:
         model, rollout = eqx.tree_at(self.reached, model, reached), dream.rollout
         h = by_column(rollout.next_state.h)
@@ -195,7 +205,7 @@ class StormLearner:
             h, _ = model.transformer(z, actions, dream.positions, outputs=len(rollout.reward))
         prior = model.distribution(model.prior(h))
         log_probs = prior.log_prob(by_column(rollout.next_state.z))
-        terms = optimistic_terms(targets.advantages.ravel(), log_probs, prior.entropy(), alpha, self.optimism.eta)
+        terms = optimistic_terms(targets.advantages.ravel(), log_probs, prior.entropy(), *lean)
         metrics = {name: jnp.mean(targets.weights.ravel() * term) for name, term in terms.items()}
         return jnp.stack(list(metrics.values())).sum(), metrics
 

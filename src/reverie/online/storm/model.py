@@ -9,9 +9,10 @@ import optax
 from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from reverie.core.codecs import Observations
 from reverie.core.distributions import Categorical, PerExample, SymlogTwoHot
 from reverie.core.layers import MLP, Activations, Rng, with_value
+from reverie.core.layouts import Observations
+from reverie.core.sharding import by_row
 from reverie.online.replay import Sequences
 from reverie.online.storm import images
 from reverie.online.storm.config import StormConfig
@@ -44,7 +45,7 @@ class Window(NamedTuple):
     def of(cls, batch: Sequences, observed: int) -> "Window":
         """All of `batch` but its last step, with the observations of its first `observed` steps."""
         steps = batch.steps
-        observations = jax.tree.map(lambda x: x[:observed].reshape(-1, *x.shape[2:]), steps.observation)
+        observations = by_row(jax.tree.map(lambda x: x[:observed], steps.observation))
         actions = batch.previous_actions[1:].reshape(steps.reward[1:].size, -1).T
         return cls(observations, actions, steps.reward[1:].ravel(), steps.is_terminal[1:].ravel(), steps.is_first)
 

@@ -1,0 +1,146 @@
+"""Checking a study, stating its cost and running it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from reverie.api.cells import perform
+from reverie.api.costs import offline_seconds, online_counts
+from reverie.core.codecs import Codecs
+from reverie.core.options import Count, checked
+from reverie.envs.config import EnvConfig
+from reverie.envs.source import EnvSource, import_attribute
+from reverie.envs.stream import EnvStream
+from reverie.errors import ReverieError
+from reverie.runs.folder import locked
+from reverie.runs.progress import Display
+from reverie.storage import Location
+from reverie.studies.folder import Study, StudyFolder
+from reverie.studies.local import run_locally, slots_for, visible_gpus
+from reverie.studies.plan import Cell, blaming, cells_of, read_plan, resolved
+from reverie.studies.slurm import executor_for, run_on_slurm
+
+SEEDS_ON_A_GPU = 10
+SMALL = 3_000_000
+"""The most parameters of a model whose seeds share a GPU."""
+
+
+def sweep(
+    study: Location,
+    *,
+    out: Location | None = None,
+    dry_run: bool = False,
+    workers: int | None = None,
+    cores: int | None = None,
+    together: int | None = None,
+    slurm: bool = False,
+    quiet: bool = False,
+) -> Any:
+    """Do the runs of a study's TOML file that `out`, by default runs/NAME, lacks. Returns the `Study`.
+
+    A run that fails is listed in its `failures`, and is tried again by the next call. With `dry_run`, nothing is
+    written, and what the study would cost is returned as a dictionary. `workers` run at once, on `cores` each.
+    Each trains up to `together` seeds as one: by default 10 of a small model on a GPU, and otherwise one.
+    """
+    counts = {"workers": workers, "cores": cores, "together": together}
+    workers, cores, together = (checked(name, value, Count | None) for name, value in counts.items())
+    path = Path(study).expanduser()
+    plan, folder = read_plan(path), StudyFolder(Path("runs", path.stem) if out is None else out)
+    with blaming(path):
+        cells = cells_of(plan)
+        folder.require_usable(cells)
+        missing = [cell for cell in cells if not folder.result(cell).exists()]
+        cost, small = cost_of(missing)
+    if dry_run:
+        return {"title": plan.title, "runs": len(cells), "to_do": len(missing), **cost}
+    if slurm and (workers or cores):
+        raise ReverieError("On Slurm, the study's [slurm] table sets array_parallelism and cpus_per_task. Use those.")
+    work, gpus = partial(perform, StudyFolder(folder.path.absolute())), [] if slurm else visible_gpus()
+    on_gpus = bool(gpus) or (slurm and any(key.startswith("gpus") or "gpu" in str(x) for key, x in plan.slurm.items()))
+    jobs = jobs_of(missing, lambda cell: together or (SEEDS_ON_A_GPU if on_gpus and cell.group in small else 1))
+    with locked(folder.path), Display(len(cells), quiet, unit="runs") as display:
+        executor = executor_for(folder, plan.slurm) if slurm else None
+        folder.write(folder.plan, plan=plan, cells=cells)
+        display.say(f"{plan.title}: {len(missing):,} of {len(cells):,} runs to do, in {folder.path}")
+        ended = Tally(folder, display, len(cells) - len(missing))
+        if jobs and executor:
+            run_on_slurm(jobs, work, executor, folder, ended)
+        elif jobs and run_locally(jobs, work, slots_for(len(cells), workers, cores, gpus), ended):
+            raise KeyboardInterrupt("Stopped, with every run saved. Give the same command again to go on.")
+        from reverie.api.reporting import report  # Matplotlib is slow to import
+
+        if (finished := Study(folder.path)).results:
+            report(finished)
+    return finished
+
+
+def jobs_of(cells: Sequence[Cell], size_of: Callable[[Cell], int]) -> list[list[Cell]]:
+    groups = (list(group) for _, group in groupby(cells, lambda cell: cell.group))
+    return [
+        group[first : first + size]
+        for group in groups
+        if (size := size_of(group[0]))
+        for first in range(0, len(group), size)
+    ]
+
+
+class Tally:
+    """Notes each job that has ended."""
+
+    def __init__(self, folder: StudyFolder, display: Display, done: int) -> None:
+        self._folder, self._display, self._done, self._lock = folder, display, done, Lock()
+        display.update(done)
+
+    def __call__(self, cells: Sequence[Cell], death: str | None) -> None:
+        with self._lock:
+            for cell in cells:
+                if not self._folder.result(cell).exists():
+                    if not (failure := self._folder.failure(cell)).exists():
+                        self._folder.note_failure(cell, death or "It left no result.")
+                    self._display.say(f"{cell.name} failed: {failure.read_text().strip().splitlines()[-1]}")
+                self._done += 1
+                self._display.update(self._done, force=True)
+
+
+def tried(env: str, config: EnvConfig, kwargs: Any) -> Codecs:
+    """Reset and step a task."""
+    with EnvSource(env, config, kwargs).batch(1) as envs:
+        stream = EnvStream(envs, config.image_size, seed=0)
+        for _ in range(2):
+            stream.tick(stream.random_actions(), len(stream))
+    return stream.codecs
+
+
+def cost_of(cells: Sequence[Cell]) -> tuple[dict[str, Any], set[str]]:
+    """Also returns the groups whose model is small. It tries each task, and imports whatever the options name."""
+    totals: Counter[str] = Counter()
+    spaces: dict[str, Codecs] = {}
+    fits, small, kinds = set(), set(), Counter(cell.group for cell in cells)
+    for cell in {cell.group: cell for cell in cells}.values():
+        count, draft = kinds[cell.group], resolved(cell.kind, cell.env, cell.options)
+        with blaming(f"{cell.task}, variant {cell.variant}"):
+            for key, value in cell.options.items():
+                if isinstance(value, str) and ":" in value and not callable(import_attribute(value)):
+                    raise ReverieError(f"{key} cannot be {value}, which names no function. Give module:name.")
+            presented = getattr(draft, "env", EnvConfig())
+            if (key := repr((cell.env, cell.env_kwargs, replace(presented, sticky_actions=0)))) not in spaces:
+                spaces[key] = tried(cell.env, presented, cell.env_kwargs)
+        codecs = spaces[key]
+        config = resolved(cell.kind, cell.env, cell.options, codecs.observations.layout, codecs.actions.layout)
+        if cell.kind == "online":
+            counts = online_counts(config, codecs, EnvSource(cell.env, config.env).config.frames_per_step)
+        else:
+            fitting, training = offline_seconds(config, codecs)
+            is_new = (fit := repr((cell.task, config.run.transitions, config.data, config.ensemble))) not in fits
+            fits.add(fit)
+            counts = {"steps": config.run.steps, "updates": config.run.steps // config.ppo.update_steps}
+            counts |= {"ensembles": is_new, "core_seconds": training + is_new * fitting}
+        if counts.pop("parameters", 0) <= SMALL and not (codecs.observations.cameras or cell.options.get("devices")):
+            small.add(cell.group)
+        totals.update({name: count * value for name, value in counts.items()})
+    return dict(totals), small

@@ -1,0 +1,95 @@
+"""Several runs whose updates are computed as one, which fills an accelerator that a small model leaves mostly idle.
+
+Each run has a thread, and only one thread is ever awake. A run that reaches an update sleeps until all others have.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import lru_cache, partial
+from threading import Condition
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from reverie.core.compilation import compiled_in_place
+
+_cohort: ContextVar["Cohort | None"] = ContextVar("cohort", default=None)
+
+
+class SharedUpdate:
+    """`compiled_in_place`, for an update that may join those of other runs."""
+
+    def __init__(self, update: Callable[..., Any]) -> None:
+        def for_all(states: list[Any], others: list[Any]) -> list[Any]:
+            state, rest = jax.tree.map(lambda *xs: jnp.stack(xs), *zip(states, others, strict=True))
+            results = jax.vmap(update)(state, *rest)
+            return [jax.tree.map(lambda x, index=index: x[index], results) for index in range(len(states))]
+
+        self.alone, self.together = compiled_in_place(update), compiled_in_place(for_all)
+
+    def __call__(self, *arguments: Any) -> Any:
+        cohort = _cohort.get()
+        return cohort.join(self, arguments) if cohort else self.alone(*arguments)
+
+
+def shared_update(update: Callable[..., Any], *settings: Any) -> SharedUpdate:
+    """One for all runs of a process that have equal `settings`, so it is traced only once."""
+    return _shared_update(update, *settings)
+
+
+@lru_cache(maxsize=8)
+def _shared_update(update: Callable[..., Any], *settings: Any) -> SharedUpdate:
+    return SharedUpdate(partial(update, *settings))
+
+
+class Cohort:
+    def __init__(self, size: int) -> None:
+        self._turn, self._members = Condition(), size
+        self._waiting: list[tuple[SharedUpdate, Any, Future[Any]]] = []
+        self._sizes: dict[Any, int] = {}
+
+    def run(self, member: Callable[[], Any]) -> None:
+        with self._turn:
+            _cohort.set(self)
+            try:
+                member()
+            finally:
+                self._members -= 1
+                self._compute_if_ready()
+
+    def join(self, update: SharedUpdate, arguments: Any) -> Any:
+        self._waiting.append((update, arguments, result := Future[Any]()))
+        self._compute_if_ready()
+        self._turn.wait_for(result.done)
+        return result.result()
+
+    def _compute_if_ready(self) -> None:
+        if len(self._waiting) < self._members:
+            return
+        alike = defaultdict(list)
+        for update, arguments, result in self._waiting:
+            leaves, structure = jax.tree.flatten(arguments)
+            alike[update, structure, tuple(map(jnp.shape, leaves))].append((arguments, result))
+        self._waiting = []
+        for kind, calls in alike.items():
+            every, futures = zip(*calls, strict=True)
+            try:
+                # Runs end a few updates apart. Those go alone, which spares compiling for each smaller number.
+                if len(every) == self._sizes.setdefault(kind, len(every)) > 1:
+                    results = kind[0].together([first for first, *_ in every], [rest for _, *rest in every])
+                else:
+                    results = [kind[0].alone(*arguments) for arguments in every]
+                for future, outcome in zip(futures, results, strict=True):
+                    future.set_result(outcome)
+            except Exception as error:
+                for future in futures:
+                    future.set_exception(error)
+        self._turn.notify_all()
+
+
+def run_together(members: Sequence[Callable[[], Any]]) -> None:
+    with ThreadPoolExecutor(len(members)) as threads:
+        list(threads.map(Cohort(len(members)).run, members))

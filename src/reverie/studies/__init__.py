@@ -1,0 +1,1 @@
+"""Many runs: grids, their execution, aggregate statistics and published scores."""

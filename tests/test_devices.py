@@ -1,0 +1,72 @@
+"""Several devices for one run, and several runs on one device."""
+
+import json
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from logs import QUICK_OFFLINE, corridor
+from stored import arrays, logged
+from tiny import QUICK
+
+import reverie
+from reverie.core.cohorts import SharedUpdate, run_together
+
+ON_TWO = """
+import json, sys, jax, numpy as np
+from tiny import *
+from reverie.core.compilation import compiled_in_place
+from reverie.core.sharding import mesh_of, replicated
+from reverie.core.trees import Packed
+from reverie.online.storm.learner import Batch
+from reverie.online.trainer import updated
+
+learner, state = learner_and_state(agent=sys.argv[1], batch_size=8, imagination_horizon=4, learning_rate=1e-2)
+batch = random_batch(8)
+batch = Batch(batch, jax.tree.map(lambda x: x[:4], batch)._replace(memory={})) if sys.argv[1] == "storm" else batch
+found = []
+for mesh in map(mesh_of, (1, 2)):
+    arguments = replicated(Packed.of(state), mesh), batch, np.float32([1e-2, 1e-3, 0]), np.uint32([0, 1])
+    update = compiled_in_place(lambda *arguments: updated(learner, mesh, *arguments)).lower(*arguments).compile()
+    after, _, metrics = update(*arguments)
+    weights = np.concatenate([np.ravel(x) for x in jax.tree.leaves(after.unpack().agent)])
+    found.append([metrics.read(), weights.tolist(), update.cost_analysis()["flops"]])
+print(json.dumps(found))
+"""
+
+
+@pytest.mark.parametrize("agent", ["dreamer", "storm"])
+def test_two_devices_share_the_work_and_give_the_result_of_one(agent):
+    variables = {**os.environ, "JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    output = subprocess.check_output([sys.executable, "-c", ON_TWO, agent], env=variables, cwd=Path(__file__).parent)
+    (metrics, weights, operations), (shared_metrics, shared_weights, operations_each) = json.loads(output)
+    assert shared_metrics == pytest.approx(metrics, rel=1e-3, abs=1e-5)
+    assert np.mean(np.abs(np.subtract(weights, shared_weights)) > 1e-4) < 0.01  # a gradient near zero may change sign
+    assert operations_each < 0.7 * operations
+
+
+def test_a_batch_that_the_devices_cannot_share_is_refused(tmp_path):
+    with pytest.raises(reverie.ReverieError, match=r"batch_size \(7\) is not a multiple of devices"):
+        reverie.train("CartPole-v1", out=tmp_path, devices=2, batch_size=7)
+
+
+@pytest.mark.parametrize("kind", ["online", "offline"])
+def test_seeds_that_train_together_learn_what_they_would_alone(kind, tmp_path, monkeypatch):
+    def train(name, seed):
+        if kind == "offline":
+            return reverie.train_offline(corridor(), out=tmp_path / name, seed=seed, **QUICK_OFFLINE | {"steps": 192})
+        options = QUICK | {"steps": 70, "eval_episodes": 0, "replay_place": "device"}
+        return reverie.train("CartPole-v1", out=tmp_path / name, seed=seed, **options)
+
+    updates, call = set(), SharedUpdate.__call__
+    monkeypatch.setattr(SharedUpdate, "__call__", lambda self, *rest: updates.add(self) or call(self, *rest))
+    run_together([partial(train, f"together-{seed}", seed) for seed in (0, 1)])
+    assert [update.together._cache_size() for update in updates] == [1]
+    alone, together, other = train("alone", 1), *(reverie.load_run(tmp_path / f"together-{seed}") for seed in (1, 0))
+    for name, weights in arrays(alone.path / "policy.npz").items():
+        np.testing.assert_allclose(arrays(together.path / "policy.npz")[name], weights, atol=2e-4)
+    assert logged(together, "loss/critic") != logged(other, "loss/critic")
