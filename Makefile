@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint test-learning extras
+.PHONY: demo test lint test-slow test-slurm test-learning extras
 
 demo: $(VENV)/.core  ## Train on CartPole, into a new folder under runs/
 	$(BIN)/reverie train CartPole-v1
@@ -18,10 +18,16 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+test-slow: $(VENV)/.dev extras
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/pytest -m slow --numprocesses 2
+
+test-slurm: $(VENV)/.dev
+	$(BIN)/pytest -m slurm
+
 test-learning: $(VENV)/.dev extras  ## Check that the default settings learn; about two hours on two cores
 	$(BIN)/pytest -m learning --capture no
 
-extras: $(VENV)/.extras  ## Add Atari, DeepMind Control, gymnax and Brax
+extras: $(VENV)/.extras  ## Add every extra but cuda
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -33,4 +39,4 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[dev]' && touch $@
 
 $(VENV)/.extras: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) --editable '.[atari,dmc,gymnax,brax]' && touch $@
+	$(PIP) --editable '.[atari,dmc,gymnax,brax,onnx,slurm,wandb]' && touch $@

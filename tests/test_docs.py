@@ -23,7 +23,10 @@ def blocks(text, language):
 
 
 def shrunk(function, **overrides):
-    return lambda *args, steps=5000, **kwargs: function(*args, steps=int(steps) // 50, **kwargs | overrides)
+    def call(*args, steps=5000, **kwargs):
+        return function(*args, steps=int(steps) // 50, **kwargs | overrides)
+
+    return call
 
 
 def tiny_collection(collect):
@@ -31,21 +34,42 @@ def tiny_collection(collect):
 
 
 def tiny_training(train):
-    def call(env, agent="dreamer", **options):
+    def call(env=None, agent="dreamer", **options):
         sizes = TINY_STORM if agent == "storm" else TINY
         sizes = {name: sizes[name] for name in sizes.keys() & option_names(CONFIGS.get(agent, CONFIGS["custom"]))}
-        return train(env, **options | sizes | {"agent": agent, "envs": 2, "train_ratio": 4, "eval_episodes": 2})
+        sizes |= {"agent": agent, "envs": 2, "train_ratio": 4, "eval_episodes": 2, "report": False}
+        sizes |= {"pretrain_updates": 3} if "data" in options else {}
+        return train(*[env] if env else [], **options | sizes)
 
     return shrunk(call)
 
 
-@pytest.mark.parametrize("page", [name for name, text in PAGES.items() if "runs/" in text and "```" in text])
+def tiny_inspection(inspect):
+    return lambda subject, **options: inspect(subject, **options | (TINY if subject == ["CartPole-v1"] else {}))
+
+
+def tiny_study(text):
+    sizes = "".join(f"{name} = {value}\n" for name, value in (TINY | {"envs": 2, "train_ratio": 4}).items())
+    return text.replace("seeds = 5", "seeds = 1").replace("steps = 20_000", f"steps = 60\n{sizes}")
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if name == "studies.md" else [])
+        for name, text in PAGES.items()
+        if "runs/" in text and "```" in text
+    ],
+)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(reverie, "train", tiny_training(reverie.train))
-    monkeypatch.setattr(reverie, "train_offline", shrunk(reverie.train_offline, **TINY_OFFLINE))
+    monkeypatch.setattr(reverie, "train_offline", shrunk(reverie.train_offline, **TINY_OFFLINE, report=False))
     monkeypatch.setattr(reverie, "collect", tiny_collection(reverie.collect))
-    monkeypatch.setattr(reverie, "resume", shrunk(reverie.resume))
+    monkeypatch.setattr(reverie, "resume", shrunk(reverie.resume, report=False))
+    monkeypatch.setattr(reverie, "inspect", tiny_inspection(reverie.inspect))
+    for text in blocks(PAGES[page], "toml"):
+        Path(text.split()[1]).write_text(tiny_study(text))
     for command in re.findall(r"^reverie (.*)", "".join(blocks(PAGES[page], "sh")), re.MULTILINE):
         if "--preset" not in command:  # those need an extra and a GPU
             assert main(shlex.split(command, comments=True)) == 0

@@ -54,6 +54,8 @@ class Stage:
 
     def perform(self, work: Work, cadence: Cadence, introduction: str) -> None:
         folder, audience, callbacks = self.folder, self.audience, list(self.audience.callbacks)
+        if self.description["kind"] != "online":
+            callbacks = list(map(blind_to_the_world, callbacks))
         with ExitStack() as stack:
             if audience.wandb:
                 callbacks.append(stack.enter_context(weights_and_biases(audience.wandb, folder.path, self.description)))
@@ -65,6 +67,17 @@ class Stage:
             from reverie.api.reporting import finish_run  # Matplotlib is slow to import
 
             finish_run(folder)
+
+
+def blind_to_the_world(callback: Callback) -> Callback:
+    """It hears of real returns, but they cannot choose where a run on logs stops."""
+
+    @wraps(callback, ("__name__",), ())
+    def call(row: dict[str, Any]) -> Any:
+        answer = callback(dict(row))
+        return None if "eval/return" in row else answer
+
+    return call
 
 
 def configurable(function: Call) -> Call:

@@ -48,9 +48,9 @@ class Ring:
         return then(jax.tree.map(lambda x: x[slots, streams], self._data))
 
     def write(self, rows: np.ndarray, streams: np.ndarray, values: Any) -> None:
-        slots = rows % self._length
+        slots = (rows % self._length).T  # so that where sequences overlap the last one wins, as it does in files
         for array, value in zip(jax.tree.leaves(self._data), jax.tree.leaves(values), strict=True):
-            array[slots, streams] = value
+            array[slots, streams[:, None]] = np.asarray(value).swapaxes(0, 1)
 
 
 @partial(jax.jit, static_argnums=3)

@@ -33,7 +33,7 @@ def series(rows: Rows, name: str, along: str = "step") -> tuple[np.ndarray, np.n
 
 def count_along(axes: Any) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
 
 
 def learning_curve(rows: Rows, stored: Mapping[str, Any]) -> Figure:

@@ -23,7 +23,7 @@ def study_page(board: Scoreboard) -> Page:
     page.text(f"{len(board.entries):,} runs, in {stacks}. A run's score is {board.protocol}.")
     if board.missing:
         missing = pd.DataFrame({"run": list(board.missing), "reason": list(board.missing.values())})
-        page.table("missing", missing, f"{len(missing):,} runs have no score.", missing[:20])
+        page.table("missing", missing, f"{len(missing):,} runs have no score.", missing[:5])
     if any(problem.size for problem in board.problems):
         page.heading("Return against dataset size")
         page.figure(size_figure(board), "The mean over seeds and its standard error. Dots are single seeds.")

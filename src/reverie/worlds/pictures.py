@@ -39,7 +39,7 @@ def trajectories(comparison: Comparison) -> Figure:
             )
             axes.plot(steps, guess[:, index], f"{marker}--", color=colour(index), label=None if index else "imagined")
         axes.set_title(name)
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     figure.supxlabel("steps ahead", size="medium")
     add_legend(figure)
     return figure
