@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint test-slow test-slurm test-learning extras
+.PHONY: demo test lint test-slow test-slurm test-learning check-device extras
 
 demo: $(VENV)/.core  ## Train on CartPole, into a new folder under runs/
 	$(BIN)/reverie train CartPole-v1
@@ -26,6 +26,9 @@ test-slurm: $(VENV)/.dev
 
 test-learning: $(VENV)/.dev extras  ## Check that the default settings learn; about two hours on two cores
 	$(BIN)/pytest -m learning --capture no
+
+check-device: $(VENV)/.dev extras  ## Checks and timings for a GPU; on a CPU, the same at small sizes
+	$(BIN)/python benchmarks/device.py
 
 extras: $(VENV)/.extras  ## Add every extra but cuda
 

@@ -12,12 +12,16 @@ import numpy as np
 from turns import DEVICE, HEADER, compare, parser_for, worker
 
 from reverie.api.agents import build_agent
-from reverie.core.compilation import compiled_in_place, default_precision
+from reverie.core.cohorts import shared_update
+from reverie.core.compilation import default_precision
 from reverie.core.layouts import ActionLayout, ObservationLayout
+from reverie.core.trees import Packed
 from reverie.envs.stream import Step
 from reverie.online.learner import Learner
 from reverie.online.presets import resolve
 from reverie.online.replay import Sequences
+from reverie.online.trainer import updated
+from reverie.online.world_model import Task
 
 CASES = {"vector": ObservationLayout(reals=(("vector", 24),)), "image": ObservationLayout(image=(64, 64, 3))}
 
@@ -40,16 +44,18 @@ def random_batch(case, config, rng):
 def ours(size, case, options):
     """A function that runs a number of updates and returns their seconds."""
     config, rng = resolve({"preset": "dmc-proprio", "size": size, **options}), np.random.default_rng(0)
+    task = Task(CASES[case], ActionLayout(reals=6), config.learner.discount, default_precision())
     learner = Learner(config.learner, config.optimism)
-    state = jax.device_put(learner.initial_state(build_agent(config, CASES[case], ActionLayout(reals=6), rng)))
-    batch, key = jax.device_put(random_batch(case, config, rng)), jax.random.key(0)
-    update = compiled_in_place(learner.update)
+    state = jax.device_put(Packed.of(learner.initial_state(build_agent(config, task, rng))))
+    batch, update = jax.device_put(random_batch(case, config, rng)), shared_update(updated, learner, None)
+    numbers, draw = np.float32([config.optimism.alpha, config.optimism.eta, 0]), np.uint32([0, 1])
 
     def timed(updates):
         nonlocal state
         start = time.perf_counter()
         for _ in range(updates):
-            state, _, _ = jax.block_until_ready(update(state, batch, config.optimism.alpha, 0.0, key))
+            state, _, _ = update(state, batch, numbers, draw)
+        jax.block_until_ready(state)
         return time.perf_counter() - start
 
     return timed

@@ -5,16 +5,21 @@ actor-critic. There are 18 actions, and the environment's own time is left out.
 """
 
 import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from turns import DEVICE, HEADER, compare, parser_for, worker
 
 from reverie.api.agents import build_agent, build_algorithm
+from reverie.core.compilation import default_precision
 from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.envs.stream import Step
+from reverie.online.optimism import Lean
 from reverie.online.presets import resolve
 from reverie.online.replay import Row
 from reverie.online.trainer import Trainer
+from reverie.online.world_model import Task
 
 ACTIONS = 18
 
@@ -28,16 +33,22 @@ def ours(options):
             {"image": rng.integers(0, 256, (1, 64, 64, 3), np.uint8)}, np.zeros(1, np.float32), *np.zeros((3, 1), bool)
         )
 
-    agent = build_agent(config, ObservationLayout(image=(64, 64, 3)), actions, rng)
-    trainer = Trainer(build_algorithm(config), agent, actions, random_step(), config)
+    task = Task(ObservationLayout(image=(64, 64, 3)), actions, config.learner.discount, default_precision())
+    folder, moved = TemporaryDirectory(), np.ones(1, bool)
+    trainer = Trainer(
+        build_algorithm(config), build_agent(config, task, rng), task, random_step(), config, Path(folder.name)
+    )
     for _ in range(1100):
-        trainer.replay.add(Row(random_step(), np.eye(ACTIONS)[rng.integers(ACTIONS, size=1)], {}))
+        trainer.replay.add(
+            Row(random_step(), np.eye(ACTIONS, dtype=np.float32)[rng.integers(ACTIONS, size=1)]), {}, moved
+        )
 
-    def timed(steps):
+    def timed(steps, folder=folder):  # the folder lasts as long as this function
         start = time.perf_counter()
-        for _ in range(steps):
-            trainer.act(random_step())
-            trainer.update(config.optimism.alpha, 0.0)
+        for count in range(steps):
+            trainer.act(random_step(), moved, count)
+            trainer.update(*trainer.sample(), Lean(config.optimism.alpha, config.optimism.eta), 0.0)
+        trainer.wait()
         return time.perf_counter() - start
 
     return timed

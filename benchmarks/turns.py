@@ -56,7 +56,10 @@ def compare(case, arguments, theirs, ours):
         for python, precision in product(arguments.peer_python if arguments.peer else (), arguments.peer_precision):
             version, timed = stack.enter_context(theirs(python, precision))
             peers[f"authors', {precision}, {version}"] = timed
-        own = {f"Reverie, optimism {name}, JAX {jax.__version__}": ours(VARIANTS[name]) for name in arguments.optimism}
+        labels = {
+            name: f"Reverie{f', optimism {name}' * bool(name)}, JAX {jax.__version__}" for name in arguments.optimism
+        }
+        own = {label: ours(VARIANTS.get(name, {})) for name, label in labels.items()}
         first = {label: timed(1) for label, timed in (peers | own).items()}
         seconds = {label: [] for label in first}
         for _ in range(arguments.rounds):

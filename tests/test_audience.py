@@ -48,7 +48,8 @@ def test_a_missing_extra_is_named(extra, module, call, tmp_path, monkeypatch):
 
 def test_a_notebook_shows_one_bar_that_is_updated_in_place():
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
-    code = "from reverie.runs.progress import Display\nwith Display(10) as d:\n for n in range(11): d.update(n, force=True)"
+    code = "from reverie.runs.progress import Display\n"
+    code += "with Display(10) as d:\n for n in range(11): d.update(n, force=True)"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     (output,) = nbclient.execute(notebook).cells[0].outputs
     assert output.data["text/html"].startswith('<progress value="10" max="10">')

@@ -63,8 +63,9 @@ WATCHED = """
 import json, sys, jax, psutil, reverie
 from tasks import Catch
 compilations, rows = [], []
-jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: "compile" in name and compilations.append(name))
-note = lambda row: "updates" in row and rows.append([row["step"], psutil.Process().memory_info().rss, len(compilations)])
+listen = lambda name, *_, **__: "compile" in name and compilations.append(name)
+jax.monitoring.register_event_duration_secs_listener(listen)
+note = lambda row: "updates" in row and rows.append([psutil.Process().memory_info().rss, len(compilations)])
 reverie.train(Catch, out=sys.argv[1], callbacks=[note], **json.loads(sys.argv[2]))
 print(json.dumps(rows))
 """
@@ -83,7 +84,7 @@ def test_replay_ten_times_its_budget_keeps_memory_and_compilations_flat(tmp_path
     output = subprocess.check_output(
         [sys.executable, "-c", WATCHED, tmp_path, json.dumps(options)], cwd=Path(__file__).parent
     )
-    _, resident, compilations = np.array(json.loads(output))[2:].T
+    resident, compilations = np.array(json.loads(output))[2:].T
     print(f"\nResident size from {resident[0] / 1e6:.0f} MB to at most {resident.max() / 1e6:.0f} MB")
     assert sum(path.stat().st_size for path in (tmp_path / "replay").iterdir()) > 10 * 0.024e9
     assert resident.max() - resident[0] < 0.024e9

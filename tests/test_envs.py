@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 
 import gymnasium as gym
@@ -187,19 +188,32 @@ def test_workers_give_the_same_steps_and_pass_on_a_crash():
         lanes_of(EnvStream(envs, 64, 0), 5)
 
 
-@pytest.mark.parametrize("via", ["info", "method", "observation", "vector"])
-def test_masks_are_found_wherever_they_are_given(via):
-    env = (
-        gym.vector.SyncVectorEnv([Gate] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
-        if via == "vector"
-        else lambda: Gate(via)
-    )
+@pytest.mark.parametrize("via", ["info", "method", "observation"])
+@pytest.mark.parametrize("vector", [False, True])
+def test_masks_are_found_wherever_they_are_given(via, vector):
+    env = partial(Gate, via)
+    env = gym.vector.SyncVectorEnv([env] * 2, autoreset_mode=AutoresetMode.SAME_STEP) if vector else env
     with EnvSource(env, EnvConfig()).batch(2) as envs:
         stream = EnvStream(envs, 64, 0)
         for _ in range(30):
-            seen = stream.tick(stream.random_actions(), 9).step.observation
-            allowed = stream.codecs.observations.layout.allowed(seen)
-            np.testing.assert_array_equal(allowed, np.arange(5)[:, None] != seen["classes"][:, 0])
+            step = stream.tick(stream.random_actions(), 9).step
+            allowed = stream.codecs.observations.layout.allowed(step.observation)
+            assert ((allowed == (np.arange(5)[:, None] != step.observation["classes"][:, 0])) | step.is_last).all()
+
+
+def test_a_mask_that_could_not_be_obeyed_is_refused():
+    class Late(Gate):
+        def reset(self, **kwargs):
+            return super().reset(**kwargs)[0], {}
+
+    for env, config, message in (
+        (Late, {}, "reset gave none"),
+        (Gate, {"action_repeat": 2}, "Leave out action_repeat"),
+    ):
+        with pytest.raises(ReverieError, match=message), EnvSource(env, EnvConfig(**config)).batch(1) as envs:
+            stream = EnvStream(envs, 64, 0)
+            for _ in range(2):
+                stream.tick(np.eye(5)[[envs.copies.envs[0].unwrapped.turn - 1]], 1)
 
 
 def test_action_bounds_narrow_the_space():

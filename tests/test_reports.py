@@ -66,6 +66,10 @@ def test_the_command_prints_the_table_and_its_protocol(runs, tmp_path, capsys):
     (tmp_path / "mine.html").write_text("mine")
     with pytest.raises(ReverieError, match="is not a report"):
         reverie.report(runs, out=tmp_path / "mine.html")
+    scored_run(tmp_path / "unfinished", "atari/pong", 9, 0.0, steps=101)
+    assert reverie.report(runs / "a0", tmp_path / "unfinished", out=tmp_path / "page.html").tables["scores"][
+        "mean"
+    ].tolist() == [-3]
     with pytest.raises(ReverieError, match="Leave out the copies"):
         reverie.report(runs / "a0", runs / "a0", out=tmp_path / "twice.html")
 

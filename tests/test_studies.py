@@ -123,6 +123,9 @@ def test_offline_runs_share_their_logs_and_their_models(tmp_path):
             r"tasks\[0\]\.data: .*does not exist",
         ),
         ('kind = "offline"\ntasks = ["CartPole-v1"]\ncollect.stops = 3', r"collect\.stops"),
+        ('kind = "offline"\ntasks = ["CartPole-v1"]\noptions.transitions = 200_000', "too many"),
+        ('tasks = ["CartPole-v1"]\noptions = { steps = 9, agent = "strom" }', r"options\.agent"),
+        ('tasks = ["CartPole-v1"]\nslurm.partiton = "a"', "Did you mean partition"),
     ],
 )
 def test_a_mistake_is_named_with_its_key_before_anything_starts(text, message, tmp_path):

@@ -119,6 +119,7 @@ def test_a_full_disk_at_any_write_leaves_the_last_checkpoint_whole(unbroken, tmp
         (lambda run: os.truncate(run / "replay/1-0", 500), "1-0 is damaged"),
         (lambda run: (run / "replay/0-0").open("r+b", buffering=0).write(b"\xff\xff"), "0-0 is damaged"),
         (lambda run: os.truncate(run / "checkpoint.npz", 5000), "damaged"),
+        (lambda run: os.truncate(run / "metrics.jsonl", 50), "cut short"),
         (lambda run: (run / "checkpoint.npz").unlink(), "does not exist"),
         (lambda run: (run / "replay/9-0").symlink_to(run.parent), "link out of"),
         (lambda run: os.mkfifo(run / "replay/9-0"), "not a file"),

@@ -122,6 +122,35 @@ def test_rows_that_hold_what_led_to_them(alignment):
             load_dataset(with_final_rows(alignment, 0))
 
 
+@pytest.mark.parametrize("alignment", ["departure", "arrival"])
+def test_files_of_one_episode_are_judged_together(alignment):
+    rows = with_final_rows(alignment, 0)
+    files = [{name: x[episode] for name, x in rows.items()} for episode in np.split(np.arange(15), [5, 11])]
+    if alignment == "departure":
+        assert_reads_as(load_dataset(files), TRUTH, final_observations=True)
+    else:
+        with pytest.raises(ReverieError, match="Give --alignment"):
+            load_dataset([without(file, "is_first", "is_terminal", "is_last") for file in files])
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_padding_after_an_ending_is_dropped(ids):
+    lasts = np.repeat(np.flatnonzero(TRUTH["terminations"] | TRUTH["truncations"]), [3, 2, 4])
+    logs = {
+        name: np.insert(x, lasts + 1, x[lasts] if x.dtype == bool else 0, 0)
+        for name, x in without(TRUTH, "next_observations").items()
+    }
+    assert_reads_as(
+        load_dataset(logs | ({"episode": np.arange(21) // 7} if ids else {})), TRUTH, final_observations=False
+    )
+
+
+def test_shuffled_rows_with_one_time_twice_are_refused():
+    table = table_of(TRUTH).drop(columns=["next_obs_0", "next_obs_1"]).assign(time=[*range(11), 10])
+    with pytest.raises(ReverieError, match="the same 'time'"):
+        load_dataset(table[::-1])
+
+
 @pytest.mark.parametrize(("env", "endings"), [("Pendulum-v1", None), ("CartPole-v1", "terminal")])
 def test_resets_that_nothing_marks_are_asked_about(env, endings, tmp_path):
     steps = reverie.collect(env, policy="random", steps=2000, quiet=True).transitions()

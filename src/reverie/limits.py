@@ -1,5 +1,6 @@
 """What Reverie refuses to read, because it is too large or leads outside the folder that it was given."""
 
+import os
 from pathlib import Path
 
 import psutil
@@ -52,7 +53,7 @@ def require_shallow(depth: int, what: object) -> None:
 def require_contained(folder: Path) -> None:
     """Whoever made a folder must not get to choose which of this machine's files are read or written."""
     for path in folder.rglob("*"):
-        if path.is_symlink() and not path.resolve().is_relative_to(folder.resolve()):
+        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
             raise ReverieError(
                 f"{path} is a link out of {folder}, and such links are never followed. "
                 "If you trust it, make a copy that holds the files themselves, as with: cp -rL"

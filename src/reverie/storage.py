@@ -3,6 +3,7 @@
 import json
 import os
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
@@ -87,7 +88,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise ReverieError(f"{path} does not exist. Give the folder of a run that has been saved.") from error
-    except (OSError, zipfile.BadZipFile, ValueError, KeyError, EOFError, MemoryError) as error:
+    except (OSError, zipfile.BadZipFile, ValueError, KeyError, EOFError, MemoryError, zlib.error) as error:
         raise ReverieError(f"{path} is damaged or incomplete ({error}). Restore it from a copy.") from error
 
 

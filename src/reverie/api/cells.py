@@ -55,7 +55,7 @@ def trained(folder: StudyFolder, cell: Cell) -> Run:
         arguments |= {"env": cell.env, "env_kwargs": cell.env_kwargs, "data": cell.data}
     if RunFolder(out).config.exists():
         return resume(out, **arguments, **code_of(cell, "agent", "alpha_schedule", *NAMES))
-    folder.write(folder.mark(out), settings=cell)
+    folder.write(folder.mark(out), settings=cell.settings)
     start: Any = train_offline if cell.kind == "offline" else train
     return start(out=out, seed=cell.seed, **arguments, **cell.options)
 

@@ -15,10 +15,11 @@ from reverie.core.codecs import Codecs
 from reverie.core.options import checked_options
 from reverie.core.spaces import assemble
 from reverie.data import files
+from reverie.data.alignment import Reading
 from reverie.data.config import DataConfig
 from reverie.data.dataset import Dataset, join
 from reverie.data.inference import leaf_arrays, with_spaces
-from reverie.data.linking import link
+from reverie.data.linking import link, tidied
 from reverie.data.log import Log
 from reverie.envs.batch import Envs
 from reverie.envs.config import EnvConfig
@@ -65,7 +66,7 @@ def collect(
         ({"envs": 1, "minibatches": 1, "rollout_length": 128} if source.is_instance else {}) | given
     )
     with source.batch(1) as first:
-        if policy is None or policy == "random":
+        if not isinstance(policy, Policy):
             first.reset({0: Start(config.recording.seed)})  # which shows whether it has action masks
         if policy is None:
             recording = record_checkpoints(source, first, config, quiet)
@@ -106,12 +107,22 @@ def record_policy(policy: Any, source: EnvSource, env: Envs, config: RecordingCo
         policy.reset(config.seed)
     elif policy == "random":
         policy = random_policy(Codecs.of(env.observation_space, env.action_space), config.seed)
-    elif callable(policy):
-        env.masked = False
-    else:
+    elif callable(policy) and env.masked:
+        policy = Unmasked(policy)
+    elif not callable(policy):
         raise ReverieError(f"policy cannot be a {type(policy).__name__}. Give 'random', a run or a function.")
     with Display(config.steps, quiet) as display:
         return {None: play_and_record(policy, env, config.steps, config.seed, display)}
+
+
+class Unmasked:
+    """A user's function, which is given the environment's own observations."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function, self.reset = function, getattr(function, "reset", lambda: None)
+
+    def __call__(self, masked: Mapping[str, Any]) -> Any:
+        return self._function(masked["observation"])
 
 
 def dataset_of(recording: Recording, name: str, env: Envs) -> Dataset:
@@ -132,4 +143,4 @@ def dataset_of(recording: Recording, name: str, env: Envs) -> Dataset:
         arrays[role] = assemble(space, typed)
     behaviour = {"env": name, "return": checkpoints[-1]["return"], "checkpoints": checkpoints}
     log = Log(name, arrays, observation_space=env.observation_space, action_space=env.action_space, behaviour=behaviour)
-    return with_spaces(link(log, DataConfig(jumps="real")), DataConfig())
+    return with_spaces(link(tidied(log), DataConfig(), Reading()), DataConfig())

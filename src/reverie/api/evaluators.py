@@ -50,7 +50,7 @@ def adapt_to_logs(env: Envs, name: str, observation_space: Any, action_space: An
         return [(leaf.path, size(leaf), root == "action" and bool(leaf.classes)) for leaf in parts]
 
     def size(leaf: spaces.Leaf) -> Any:
-        return ("channels", shape[2]) if (shape := image_shape(leaf)) else leaf.size
+        return (shape[2], leaf.space.dtype.kind == "f") if (shape := image_shape(leaf)) else leaf.size
 
     def offers(theirs: spaces.Leaf, ours: spaces.Leaf) -> bool:
         return all((theirs.start <= ours.start) & (ours.start + ours.classes <= theirs.start + theirs.classes))

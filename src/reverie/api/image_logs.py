@@ -45,7 +45,9 @@ def train_latent(
         dataset.observation_space, dataset.action_space, presets.resolve(given).env.image_size, from_logs=True
     )
     config = resolved_config(given, None, codecs, dataset)
-    Launch(config, folder, codecs, None, Logs(record, dataset), judge, code, audience).run(new=True)
+    Launch(
+        config, folder, codecs, None, Logs(record, dataset), judge and judge.presented(config.env), code, audience
+    ).run(new=True)
     return Run(folder.path, code.model)
 
 
@@ -63,7 +65,14 @@ def resume_latent(
     config = from_options(kind, adjusted_options(folder, kind, options))
     dataset = None if folder.checkpoint.exists() else logs.loaded_again(stored["data"], data, lambda dataset: dataset)
     judge = recorded_judge(stored["eval_env"], eval_env, env_kwargs)
-    Launch(config, folder, stored_codecs(stored), None, Logs(stored["data"], dataset), judge, code, audience).run(
-        new=False
-    )
+    Launch(
+        config,
+        folder,
+        stored_codecs(stored),
+        None,
+        Logs(stored["data"], dataset),
+        judge and judge.presented(config.env),
+        code,
+        audience,
+    ).run(new=False)
     return Run(folder.path, code.model)

@@ -134,7 +134,7 @@ def inspect_env(
     source = EnvSource(env, draft.env, env_kwargs)
     with source.batch(draft.run.envs, draft.run.workers) as envs, TemporaryDirectory() as scratch:
         stream = EnvStream(envs, source.config.image_size, draft.run.seed)
-        codecs, findings = stream.codecs, examined(stream)
+        codecs, findings = stream.codecs, examined(stream, replaying=not draft.run.updates_between_episodes)
         config = resolved_config(given | {"envs": len(envs)}, suite, codecs, None)
         launch = Launch(config, RunFolder(scratch), codecs, World(source, stream), None, None, code, Audience())
         trainer, cost = launch.trainer(), online_counts(config, codecs, source.config.frames_per_step)

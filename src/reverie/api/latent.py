@@ -68,6 +68,7 @@ class Launch:
         config, run, folder = self.config, self.config.run, self.folder
         rows = LoggedRows.of(self.logs.dataset) if self.logs and self.logs.dataset else None
         trainer, description = self.trainer(rows), self._description()
+        trainer.budget.require_disk(folder.replay)
         work: Work = Rehearsal(trainer, run.steps)
         if self.world:
             work = Interaction(
@@ -89,7 +90,7 @@ class Launch:
         with evaluator as evaluate, folder.writing(new), closing(trainer.replay):
             if rows and not folder.checkpoint.exists():
                 folder.write_config(description)
-                rows.fill(trainer.replay, self.codecs, run.envs)
+                rows.fill(trainer.replay, self._codecs_for(rows), run.envs)
             cadence = Cadence(run.steps, self._eval_every, run.log_every, run.checkpoint_seconds)
             Stage(folder, description, evaluate, self.audience).perform(work, cadence, self.introduction(trainer))
         return trainer.counters.updates
@@ -107,6 +108,10 @@ class Launch:
         agent = build_agent(config, task, rng, shown.observation, self.code.model)
         logged = math.ceil(2 * self.logs.record["steps"] / config.run.envs) if self.logs else 0
         return Trainer(algorithm, agent, task, example, config, self.folder.replay, logged)
+
+    def _codecs_for(self, rows: LoggedRows) -> Codecs:
+        """Logged images may have another size and scale than the environment's."""
+        return Codecs.of(rows.data.observation_space, self.codecs.action_space, self.config.env.image_size)
 
     @property
     def _eval_every(self) -> int:
@@ -138,7 +143,8 @@ class Launch:
         if self.world:
             source, plan = self.world.source, build_algorithm(config).plan
             lines["environment"] = f"{source.name}, {run.envs} at once, action repeat {config.env.action_repeat}"
-            lines["environment"] += f", sticky actions {config.env.sticky_actions}" * (suite_of(source.env) == "atari")
+            if suite_of(source.env) == "atari":
+                lines["environment"] += f", sticky actions {config.env.sticky_actions}"
             schedule = f"{run.steps:,} steps, {run.train_ratio / config.learner.batch_steps:.3g} updates per step"
             if self.logs:
                 schedule = f"{run.pretrain_updates:,} updates on the logs with no optimism, then {schedule}"

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from reverie.api import logs
 from reverie.api.agents import Code, resolved_config, split_code
 from reverie.api.env_records import recorded_id, source_to_resume
@@ -12,9 +14,9 @@ from reverie.api.evaluators import require_matching_spaces
 from reverie.api.latent import Launch, Logs, World
 from reverie.api.launching import Audience, configurable
 from reverie.api.runs import Run, adjusted_options, vacant_folder
-from reverie.core.codecs import Codecs
+from reverie.core.codecs import Codecs, Scale
 from reverie.core.options import from_options
-from reverie.core.spaces import stored_spaces
+from reverie.core.spaces import leaves, stored_spaces
 from reverie.data.files import DataLike
 from reverie.envs.source import EnvLike, EnvSource, suite_of
 from reverie.envs.stream import EnvStream
@@ -51,7 +53,7 @@ def train(
     options, code = split_code(options)
     given, suite = presets.checked_for(options.get("agent", RunConfig.agent), options), suite_of(env)
     presets.require_applicable(given, suite)
-    draft = presets.resolve(({"envs": 1} if given.get("updates_between_episodes") else {}) | given, suite)
+    draft = presets.resolve(given, suite)
     source = EnvSource(env, draft.env, env_kwargs)
     folder = vacant_folder(out, source.name)
     with source.batch(draft.run.envs, draft.run.workers) as envs:
@@ -78,6 +80,13 @@ def logs_for(codecs: Codecs, data: DataLike, reading: Mapping[str, Any], image_s
         found := Codecs.of(dataset.observation_space, codecs.actions.space, image_size).observations.layout
     ) != observations.layout:
         raise ReverieError(f"The logs observe {found}, and the environment {observations.layout}. Give logs of it.")
+    for leaf in (leaf for leaf in leaves(dataset.action_space, "action") if not leaf.classes):
+        scale = Scale.of(leaf.of(codecs.actions.space))
+        low, high = (scale.values(np.full(leaf.space.shape, end)) for end in (-1.0, 1.0))
+        if (scale.is_open & ((leaf.space.low < low - 1e-3) | (leaf.space.high > high + 1e-3))).any():
+            raise ReverieError(
+                f"The logged actions span {leaf.space}, which the agent cannot reach. Give --action-bounds."
+            )
     logs.require_settled(dataset)
     return Logs(logs.record_of(data, dataset, config), dataset)
 

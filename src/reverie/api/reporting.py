@@ -53,7 +53,12 @@ def report(*runs: Any, out: Location | None = None, **functions: Function) -> Re
     require_replaceable(target)
     if len(paths) == 1 and (folder := RunFolder(paths[0])).config.exists():
         stored = folder.read_config()
-        if folder.models.exists() and not folder.hidden_states.exists() and (functions or not stored["functions"]):
+        if (
+            folder.models.exists()
+            and folder.policy.exists()
+            and not folder.is_probed
+            and (functions or not stored["functions"])
+        ):
             probe(folder.path, **functions)  # type: ignore[arg-type]
         (page := page_of(folder)).write(target)
         return Report(target, page.tables)

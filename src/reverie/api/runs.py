@@ -14,7 +14,7 @@ from reverie.policies.policy import Policy
 from reverie.runs.config import ADJUSTABLE
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
-from reverie.storage import Location, open_arrays
+from reverie.storage import Location, open_arrays, reading
 
 
 class Run:
@@ -34,7 +34,8 @@ class Run:
     @property
     def policy(self) -> Policy:
         """The same object each time, since it holds an episode's state, until training saves a newer one."""
-        file = self._folder.policy.stat()
+        with reading(self._folder.policy):
+            file = self._folder.policy.stat()
         if self._loaded is None or self._loaded[0] != (file.st_ino, file.st_mtime_ns):
             self._loaded = (file.st_ino, file.st_mtime_ns), load_policy(self)
         return self._loaded[1]

@@ -1,8 +1,6 @@
 """Checking a study, stating its cost and running it."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -10,24 +8,18 @@ from threading import Lock
 from typing import Any
 
 from reverie.api.cells import perform
-from reverie.api.costs import offline_seconds, online_counts
-from reverie.core.codecs import Codecs
+from reverie.api.trials import cost_of
 from reverie.core.options import Count, checked
-from reverie.envs.config import EnvConfig
-from reverie.envs.source import EnvSource, import_attribute
-from reverie.envs.stream import EnvStream
 from reverie.errors import ReverieError
 from reverie.runs.folder import locked
 from reverie.runs.progress import Display
 from reverie.storage import Location
 from reverie.studies.folder import Study, StudyFolder
 from reverie.studies.local import run_locally, slots_for, visible_gpus
-from reverie.studies.plan import Cell, blaming, cells_of, read_plan, resolved
-from reverie.studies.slurm import executor_for, run_on_slurm
+from reverie.studies.plan import Cell, blaming, cells_of, read_plan
+from reverie.studies.slurm import executor_for, require_known, run_on_slurm
 
 SEEDS_ON_A_GPU = 10
-SMALL = 3_000_000
-"""The most parameters of a model whose seeds share a GPU."""
 
 
 def sweep(
@@ -53,6 +45,7 @@ def sweep(
     plan, folder = read_plan(path), StudyFolder(Path("runs", path.stem) if out is None else out)
     with blaming(path):
         cells = cells_of(plan)
+        require_known(plan.slurm)
         folder.require_usable(cells)
         missing = [cell for cell in cells if not folder.result(cell).exists()]
         cost, small = cost_of(missing)
@@ -60,6 +53,8 @@ def sweep(
         return {"title": plan.title, "runs": len(cells), "to_do": len(missing), **cost}
     if slurm and (workers or cores):
         raise ReverieError("On Slurm, the study's [slurm] table sets array_parallelism and cpus_per_task. Use those.")
+    if not slurm and any(int(cell.options.get("devices", 1)) > 1 for cell in cells):
+        raise ReverieError("A local sweep gives each run one device. Leave out devices, or use --slurm.")
     work, gpus = partial(perform, StudyFolder(folder.path.absolute())), [] if slurm else visible_gpus()
     on_gpus = bool(gpus) or (slurm and any(key.startswith("gpus") or "gpu" in str(x) for key, x in plan.slurm.items()))
     jobs = jobs_of(missing, lambda cell: together or (SEEDS_ON_A_GPU if on_gpus and cell.group in small else 1))
@@ -105,42 +100,3 @@ class Tally:
                     self._display.say(f"{cell.name} failed: {failure.read_text().strip().splitlines()[-1]}")
                 self._done += 1
                 self._display.update(self._done, force=True)
-
-
-def tried(env: str, config: EnvConfig, kwargs: Any) -> Codecs:
-    """Reset and step a task."""
-    with EnvSource(env, config, kwargs).batch(1) as envs:
-        stream = EnvStream(envs, config.image_size, seed=0)
-        for _ in range(2):
-            stream.tick(stream.random_actions(), len(stream))
-    return stream.codecs
-
-
-def cost_of(cells: Sequence[Cell]) -> tuple[dict[str, Any], set[str]]:
-    """Also returns the groups whose model is small. It tries each task, and imports whatever the options name."""
-    totals: Counter[str] = Counter()
-    spaces: dict[str, Codecs] = {}
-    fits, small, kinds = set(), set(), Counter(cell.group for cell in cells)
-    for cell in {cell.group: cell for cell in cells}.values():
-        count, draft = kinds[cell.group], resolved(cell.kind, cell.env, cell.options)
-        with blaming(f"{cell.task}, variant {cell.variant}"):
-            for key, value in cell.options.items():
-                if isinstance(value, str) and ":" in value and not callable(import_attribute(value)):
-                    raise ReverieError(f"{key} cannot be {value}, which names no function. Give module:name.")
-            presented = getattr(draft, "env", EnvConfig())
-            if (key := repr((cell.env, cell.env_kwargs, replace(presented, sticky_actions=0)))) not in spaces:
-                spaces[key] = tried(cell.env, presented, cell.env_kwargs)
-        codecs = spaces[key]
-        config = resolved(cell.kind, cell.env, cell.options, codecs.observations.layout, codecs.actions.layout)
-        if cell.kind == "online":
-            counts = online_counts(config, codecs, EnvSource(cell.env, config.env).config.frames_per_step)
-        else:
-            fitting, training = offline_seconds(config, codecs)
-            is_new = (fit := repr((cell.task, config.run.transitions, config.data, config.ensemble))) not in fits
-            fits.add(fit)
-            counts = {"steps": config.run.steps, "updates": config.run.steps // config.ppo.update_steps}
-            counts |= {"ensembles": is_new, "core_seconds": training + is_new * fitting}
-        if counts.pop("parameters", 0) <= SMALL and not (codecs.observations.cameras or cell.options.get("devices")):
-            small.add(cell.group)
-        totals.update({name: count * value for name, value in counts.items()})
-    return dict(totals), small

@@ -1,9 +1,11 @@
 """Loading the world model of a run."""
 
+import math
 from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any
 
+import gymnasium as gym
 import jax
 
 from reverie.api.logs import replay_of
@@ -52,6 +54,15 @@ def ensemble_world(folder: RunFolder, stored: Mapping[str, Any], rules: Rules) -
     return LearnedWorld(EnsemblePredictor(simulator), Codecs(rules.observations, rules.actions), provenance)
 
 
+def time_limit(stored: Mapping[str, Any]) -> int | None:
+    """In decisions, if the run's options or Gymnasium's registry state it."""
+    env, options = stored["env"] or {}, stored["options"]
+    registered = getattr(gym.registry.get(env.get("name", "")), "max_episode_steps", None)
+    frames = (env.get("kwargs") or {}).get("max_episode_steps", registered)
+    limits = [options["time_limit"], frames and math.ceil(frames / (options["action_repeat"] or 1))]
+    return min((limit for limit in limits if limit and limit > 0), default=None)
+
+
 def latent_world(folder: RunFolder, stored: Mapping[str, Any]) -> LearnedWorld:
     options = stored["options"]
     if options["agent"] == "custom":
@@ -68,5 +79,7 @@ def latent_world(folder: RunFolder, stored: Mapping[str, Any]) -> LearnedWorld:
         codec = Codecs.of(data.observation_space, data.action_space, options["image_size"]).observations
         return codec.encode_batch(jax.tree.map(lambda x: x[-1000:], data.episodes.starts))
 
-    provenance = Provenance(options["optimism"], inferred_horizon(data)[0], CONTEXT, starts, lambda: data)
+    provenance = Provenance(
+        options["optimism"], time_limit(stored) or inferred_horizon(data)[0], CONTEXT, starts, lambda: data
+    )
     return LearnedWorld(predictor, policy.codecs, provenance)

@@ -136,7 +136,10 @@ class ObservationCodec:
 
     def _pixels(self, camera: Camera, observation: Any) -> np.ndarray:
         frame = self._value(camera.leaf, observation, camera.channels if self._from_logs else None)
-        return camera.pixels((finite if camera.leaf.space.dtype.kind == "f" else whole)(camera.leaf, frame))
+        frame = (finite if camera.leaf.space.dtype.kind == "f" else whole)(camera.leaf, frame)
+        if frame.dtype != camera.leaf.space.dtype == np.uint8 or camera.gain != 1:
+            require_scale(camera, frame)
+        return camera.pixels(frame)
 
     @staticmethod
     def _value(leaf: Leaf, observation: Any, channels: int | None = None) -> np.ndarray:
@@ -169,6 +172,15 @@ def whole(leaf: Leaf, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "f" and (finite(leaf, values) % 1).any():
         raise ReverieError(f"The observation '{leaf.name}' holds fractions, but is {leaf.space}. Make the two agree.")
     return values
+
+
+def require_scale(camera: Camera, frame: np.ndarray) -> None:
+    """Some noise beyond black or white is clipped. An image on another scale would be left blank."""
+    if not -255 <= (frame.min() - camera.black) * camera.gain <= (frame.max() - camera.black) * camera.gain <= 2 * 255:
+        raise ReverieError(
+            f"The image '{camera.leaf.name}' spans {frame.min()} to {frame.max()}, but is {camera.leaf.space}. "
+            "Make the two agree."
+        )
 
 
 class Scale(NamedTuple):

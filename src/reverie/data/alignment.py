@@ -1,6 +1,9 @@
 """Logs whose rewards, or rewards and actions, stand beside the observation that they led to."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,71 +23,87 @@ def zero_rows(arrays: Any) -> np.ndarray:
     return np.all([~array.reshape(len(array), -1).any(1) for array in jax.tree.leaves(arrays)], 0)
 
 
-def is_telling(pattern: np.ndarray, rows: np.ndarray) -> bool:
-    """Whether all of `rows` show a `pattern` that chance would hardly give them."""
-    return bool(pattern[rows].all()) and pattern.mean() ** rows.sum() < 0.01
+class Reading(NamedTuple):
+    alignment: Alignment = "departure"
+    padded: bool = False
+    """As in RLDS, the rows with is_last hold the final observation, and zeros for the action and the reward."""
 
 
-def aligned(log: Log, alignment: Alignment | None) -> Log:
-    """With each reward and action beside the observation that the action was taken at, and none on a final row."""
-    if "next_observations" in log.arrays or count_rows(log.arrays["observations"]) != len(log):
-        if alignment and MOVED[alignment]:
-            raise ReverieError(f"{log.source} has next observations, which settle its alignment. Leave that out.")
-        return log
+def is_open(log: Log) -> bool:
+    """Next observations would settle the alignment."""
+    return "next_observations" not in log.arrays and count_rows(log.arrays["observations"]) == len(log)
+
+
+def last_rows(log: Log) -> np.ndarray:
     lasts = np.any([boundaries(log), *(log.arrays[role] == 1 for role in log.arrays.keys() & FLAGS[:3])], 0)
     lasts |= np.append(np.diff(log.arrays["stream"]) != 0, True) if "stream" in log.arrays else False
-    lasts[-1] = True
-    # An ending that is flagged twice, or followed by a closing row, begins nothing.
-    firsts = np.append(True, lasts[:-1]) & ~lasts
-    has_final_rows = any(normalised(name) == "is_last" for name in log.columns.get("done", ()))
-    if alignment is None:
-        alignment = evident_alignment(log, firsts, has_final_rows) if firsts.any() else "departure"
-    if not (MOVED[alignment] or has_final_rows) or (has_final_rows and not (MOVED[alignment] or is_padded(log))):
-        return log
+    return np.append(lasts[:-1], True)
 
-    def moved(array: np.ndarray, by: int, empty: float) -> np.ndarray:
-        array = np.roll(array, -by, 0).astype(np.result_type(array, np.float32))
-        array[lasts] = empty
+
+def evidence(log: Log) -> Counter[tuple[str, str]]:
+    """How many rows of each kind show each pattern."""
+    lasts, actions, rewards = last_rows(log), log.arrays["actions"], log.arrays.get("rewards", np.ones(len(log)))
+    has_final_rows = any(normalised(name) == "is_last" for name in log.columns.get("done", ()))
+    kinds = {
+        "all": np.s_[:],
+        "first": np.append(True, lasts[:-1]) & ~lasts,  # a second flag, or a closing row, begins nothing
+        "final": log.arrays["done"] == 1 if has_final_rows else np.s_[:0],
+    }
+    idle = zero_rows(actions) & (not log.action_labels)
+    patterns = {"any": np.ones(len(log), bool), "no action": ~finite_rows(actions), "no reward": np.isnan(rewards)}
+    patterns |= {
+        "idle": idle,
+        "unrewarded": rewards == 0,
+        "zeros": idle & ((rewards == 0) | ("rewards" not in log.arrays)),
+    }
+    return Counter(
+        {(kind, name): np.count_nonzero(x[rows]) for kind, rows in kinds.items() for name, x in patterns.items()}
+    )
+
+
+def reading_of(logs: Sequence[Log], alignment: Alignment | None) -> Reading:
+    """Nothing has led to an episode's first observation. Empty cells say so, and zeros only suggest it."""
+    for log in logs if alignment and MOVED[alignment] else ():
+        if not is_open(log):
+            raise ReverieError(f"{log.source} has next observations, which settle its alignment. Leave that out.")
+    counts = sum(map(evidence, filter(is_open, logs)), Counter[tuple[str, str]]())
+
+    def always(kind: str, pattern: str) -> bool:
+        return 0 < counts[kind, pattern] == counts[kind, "any"]
+
+    def beyond_chance(kind: str, pattern: str) -> bool:
+        return always(kind, pattern) and (counts["all", pattern] / counts["all", "any"]) ** counts[kind, "any"] < 0.01
+
+    if alignment:
+        return Reading(alignment, always("final", "zeros"))
+    if always("first", "no action") or always("first", "no reward"):
+        return Reading("arrival" if always("first", "no action") else "mixed")
+    padded = beyond_chance("final", "zeros")
+    if counts["final", "any"]:
+        doubt = "no reward" if always("first", "unrewarded") and not padded else None
+    else:
+        is_idle = always("first", "unrewarded") and beyond_chance("first", "idle") and counts["first", "any"] >= 3
+        doubt = "a zero action and reward" if is_idle else None
+    if doubt:
+        raise ReverieError(
+            f"{logs[0].source}: every episode begins with {doubt}, as when a row holds what led to its observation. "
+            "Give --alignment arrival if its action and reward did, mixed if only its reward did, or else departure."
+        )
+    return Reading(padded=padded)
+
+
+def aligned(log: Log, reading: Reading) -> Log:
+    """With each reward and action beside the observation that the action was taken at, and none on a final row."""
+    if reading == Reading() or not is_open(log):
+        return log
+    lasts, shifted = last_rows(log), MOVED[reading.alignment]
+
+    def moved(role: Role, array: np.ndarray) -> np.ndarray:
+        array = np.roll(array, -(role in shifted), 0).astype(np.result_type(array, np.float32))
+        array[lasts] = EMPTY[role]
         return array
 
-    changed = {
-        role: jax.tree.map(lambda x: moved(x, role in MOVED[alignment], empty), log.arrays[role])  # noqa: B023
-        for role, empty in EMPTY.items()
-        if role in log.arrays
-    }
-    whose = " and ".join(MOVED[alignment])
-    note = (
-        f"The {whose} are read as those that led to their row." if whose else "Rows with is_last only close an episode."
-    )
-    log = log.with_arrays(**changed).noting(note)
+    changed = {role: jax.tree.map(partial(moved, role), log.arrays[role]) for role in EMPTY if role in log.arrays}
+    note = f"The {' and '.join(shifted)} are read as those that led to their row."
+    log = log.with_arrays(**changed).noting(note if shifted else "Rows with is_last only close an episode.")
     return log.only(np.flatnonzero(~(lasts & np.append(True, lasts[:-1]))))  # a lone observation is no step
-
-
-def is_padded(log: Log) -> bool:
-    """Whether, as in RLDS, the rows with is_last hold the final observation, and zeros for the action and reward."""
-    rows, roles = log.arrays["done"] == 1, log.arrays.keys() & {"actions", "rewards"}
-    return bool(rows.any()) and is_telling(zero_rows([log.arrays[role] for role in roles]), rows)
-
-
-def evident_alignment(log: Log, firsts: np.ndarray, has_final_rows: bool) -> Alignment:
-    """Nothing has led to an episode's first observation. Empty cells say so, and zeros only suggest it."""
-    actions, rewards = log.arrays["actions"], log.arrays.get("rewards")
-    if not finite_rows(actions)[firsts].any():
-        return "arrival"
-    if rewards is None:
-        return "departure"
-    if np.isnan(rewards[firsts]).all():
-        return "mixed"
-    unrewarded = rewards == 0
-    if has_final_rows:
-        doubtful = unrewarded[firsts].all() and not is_padded(log)
-    else:
-        idle = zero_rows(actions) & (not log.action_labels)
-        doubtful = is_telling(idle & unrewarded, firsts) and is_telling(idle, firsts)
-    if doubtful:
-        raise ReverieError(
-            f"{log.source}: every episode begins with {'no reward' if has_final_rows else 'a zero action and reward'}, "
-            "as when a row holds what led to its observation. Give --alignment arrival if its action and reward did, "
-            "mixed if only its reward did, or departure if both followed it."
-        )
-    return "departure"

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from reverie.data.dataset import Dataset, Ending, count_rows
-from reverie.data.log import FLAGS, Log, finite_rows, flag, require_finite
+from reverie.data.log import FLAGS, OBSERVED, Log, finite_rows, flag, require_finite
 
 
 def boundaries(log: Log) -> np.ndarray:
@@ -39,19 +39,47 @@ def reset_rows(log: Log) -> np.ndarray:
         )
         for shift in (-1, 0, 1)
     ]
+    if (near[1] == near[1][0]).all() and not (near[0] == near[0][0]).all():  # every episode starts from one state
+        return none
+    if "next_observations" in arrays:
+        pairs = zip(*(jax.tree.leaves(arrays[role]) for role in OBSERVED), strict=True)
+        if not all(np.allclose(np.asarray(now[tested]), np.asarray(then[tested - 1])) for now, then in pairs):
+            return none
     before, after = np.median(np.abs(np.diff(np.divide(near, np.std(near, (0, 1)) + 1e-30), axis=0)).sum(2), 1)
     return rows if after > before * (1 if arrays["rewards"][tested + 1].all() else 3) else none
 
 
-def without_final_rows(log: Log) -> tuple[Log, np.ndarray | None]:
+def without_padding(log: Log) -> Log:
+    """Episodes may be filled up to one length with rows that hold the flag, no reward and a frozen observation."""
+    ends, observations = log.arrays.keys() & FLAGS[:3], log.arrays["observations"]
+    if not ends or count_rows(observations) != len(log):
+        return log
+    flagged = np.any([log.arrays[role] == 1 for role in ends], 0)
+    edges = np.flatnonzero(
+        np.diff(np.append(False, flagged[:-1] & ~boundaries(log)[:-1]) & flagged, prepend=False, append=False)
+    )
+    padding, rewards = np.zeros(len(log), bool), np.nan_to_num(log.arrays.get("rewards", np.zeros(len(log))))
+    for first, end in edges.reshape(-1, 2).tolist():
+        if first > 1 and not rewards[first:end].any():
+            rows = [np.asarray(x[first:end]) for x in jax.tree.leaves(observations)]
+            padding[first:end] = all((x == (x[0] if end - first > 1 else 0)).all() for x in rows)
+    if not padding.any():
+        return log
+    return log.only(np.flatnonzero(~padding)).noting(
+        "Rows that hold an ending's flag and a frozen observation are read as padding."
+    )
+
+
+def without_final_rows(log: Log, finds_resets: bool) -> tuple[Log, np.ndarray | None]:
     """Take out the rows with no action that close an episode, but for their observations.
 
     Also returns the rows that remain, if any was taken out. A flag on such a row belongs to the step before it.
     """
     blank = ~finite_rows(log.arrays["actions"])
-    if (resets := reset_rows(log)).size:
+    if finds_resets and (resets := reset_rows(log)).size:
         log = log.noting(
-            f"The {len(resets):,} rows after endings are read as a vector environment's resets, not steps."
+            f"The {len(resets):,} rows after endings are read as a vector environment's resets, not steps. "
+            "If they are steps, give --alignment departure."
         )
         if "next_observations" in log.arrays:
             return log.only(np.delete(np.arange(len(log)), resets)), None
@@ -126,7 +154,7 @@ def with_settled_endings(data: Dataset, meaning: str | None) -> Dataset:
     endings[open_steps[at_limit | (meaning == "time-limit")]] = Ending.TRUNCATED
     if endings[-1] == Ending.UNEXPLAINED and np.sum(endings == Ending.UNEXPLAINED) == 1:
         endings[-1] = Ending.UNFINISHED
-    if meaning is None and at_limit.any():
+    if meaning is None and at_limit.any() and len(logged.lengths) > 1:
         notes += (f"{at_limit.sum():,} endings after {limit:,} steps are read as time limits. See --endings.",)
     if meaning is None and not data.is_connected and is_done.any():
         notes += ("Every flagged ending is read as terminal. See --endings.",)

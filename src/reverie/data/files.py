@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -11,14 +12,17 @@ from typing import Any, TypeAlias
 import jax
 import pandas as pd
 
+from reverie.data.alignment import is_open, reading_of
 from reverie.data.config import DataConfig
 from reverie.data.dataset import UNKNOWN, Dataset, concatenate
 from reverie.data.endings import with_settled_endings
 from reverie.data.formats import minari
 from reverie.data.formats.native import write_native
 from reverie.data.inference import with_spaces
+from reverie.data.jumps import with_settled_jumps
 from reverie.data.labels import with_shared_labels
-from reverie.data.linking import NO_ENDS, link
+from reverie.data.linking import NO_ENDS, link, tidied
+from reverie.data.log import Log
 from reverie.data.sources import HDF5, JSON_LINES, PARQUET, SUFFIXES, TEXT, members, read
 from reverie.errors import ReverieError
 from reverie.storage import Location, replacing
@@ -33,23 +37,45 @@ def listed(data: DataLike) -> list[Any]:
 
 def load(data: DataLike, config: DataConfig, observation_space: Any = None, action_space: Any = None) -> Dataset:
     """One dataset from all sources. Spaces that are given override those that the sources declare."""
-    names, parts = [], []
-    for source in chain.from_iterable(map(members, listed(data))):
-        names.append(str(source) if isinstance(source, Path) else f"the {type(source).__name__} given")
-        found = read(source, names[-1], config)
-        parts.append(found if isinstance(found, Dataset) else link(found, config))
-        require_alike(parts[0], parts[-1], names[0], names[-1])
-    if not parts:
+    sources = list(chain.from_iterable(map(members, listed(data))))
+    if not sources:
         raise ReverieError("No data was given. Give a file, a folder, a DataFrame or a dictionary of arrays.")
-    parts = list(with_shared_labels(parts, config.action_labels))
-    joined = with_settled_endings(concatenate(parts), config.endings)
+    names = [str(source) if isinstance(source, Path) else f"the {type(source).__name__} given" for source in sources]
+    parts, may_hide_resets = linked([read(*pair, config) for pair in zip(sources, names, strict=True)], config)
+    for part, name in zip(parts, names, strict=True):
+        require_alike(parts[0], part, names[0], name)
+    parts = with_shared_labels(parts, config.action_labels)
+    joined = concatenate(parts)
+    joined = with_settled_jumps(joined, config.jumps) if may_hide_resets or config.jumps == "resets" else joined
+    joined = with_settled_endings(joined, config.endings)
     if len(parts) > 1:
-        joined = replace(joined, notes=tuple(note for note in joined.notes if note != NO_ENDS))
+        notes = tuple(note for note in joined.notes if note != NO_ENDS) + twins_note(sources)
+        joined = replace(joined, notes=notes)
     declared = {"observation_space": observation_space, "action_space": action_space}
     for name in declared:
         if declared[name] is None and all(getattr(part, name) == getattr(joined, name) for part in parts):
             declared[name] = getattr(joined, name)
     return with_spaces(replace(joined.head(config.rows or joined.num_steps), **declared), config)
+
+
+def linked(found: list[Any], config: DataConfig) -> tuple[Sequence[Dataset], bool]:
+    """What is judged from the rows is judged once, for all sources. Also returns whether resets may be unmarked."""
+    for index, part in enumerate(found):  # in place, so that no log is held twice
+        found[index] = tidied(part) if isinstance(part, Log) else part
+    reading = reading_of([part for part in found if isinstance(part, Log)], config.alignment)
+    unmarked = all(
+        isinstance(x, Log) and is_open(x) and not x.arrays.keys() & {"episode", "first", "truncated"} for x in found
+    )
+    for index, part in enumerate(found):
+        found[index] = link(part, config, reading) if isinstance(part, Log) else part
+    return found, unmarked and not config.episode_length
+
+
+def twins_note(sources: Sequence[Any]) -> tuple[str, ...]:
+    stems = Counter(source.with_suffix("") for source in sources if isinstance(source, Path) and source.name)
+    return tuple(
+        f"{stem} is there {count} times, and each is read as more steps." for stem, count in stems.items() if count > 1
+    )[:1]
 
 
 def require_alike(first: Dataset, other: Dataset, first_name: str, other_name: str) -> None:

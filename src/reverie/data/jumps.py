@@ -1,11 +1,14 @@
 """Resets that a log does not mark, and that show only as jumps in its observations."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from reverie.data.dataset import blocks
+from reverie.data.dataset import UNKNOWN, Dataset, Ending, blocks, count_rows, take
+from reverie.data.linking import NO_ENDS
+from reverie.errors import ReverieError
 
 SAMPLE = 20_000
 FAR = 4.0
@@ -77,6 +80,30 @@ def find_jumps(observations: Any, actions: Any, endings: np.ndarray) -> Jumps | 
         if np.mean(share[due] > 0) >= 0.4:
             return Jumps(due, period)
     lone = found[(share[found] > 0.5) & (share[found - 1] == 0) & (share[found + 1] == 0)]
-    if len(ends) > 2 or len(lone) < max(3, len(found) / 4):
+    if np.isin(endings, (Ending.TERMINATED, Ending.TRUNCATED, Ending.DONE)).any() or len(lone) < max(3, len(found) / 4):
         return None
     return Jumps(np.union1d(lone, surprises(observations, actions, goes_on)), None)
+
+
+def with_settled_jumps(data: Dataset, meaning: str | None) -> Dataset:
+    """Jumps become endings if they are said to be resets, and raise a doubt if nothing is said."""
+    if meaning == "real" or not data.is_connected:
+        return data
+    observations = data.pool if count_rows(data.pool) == data.num_steps else take(data.pool, data.origins)
+    if not (jumps := find_jumps(observations, data.actions, data.endings)):
+        if meaning:
+            raise ReverieError("Fewer than 3 resets show as jumps. Mark them in a column, or give --episode-length.")
+        return data
+    when = f"every {jumps.period:,} steps" if jumps.period else f"{len(jumps.steps):,} times"
+    if meaning is None:
+        question = "Give --jumps resets if they were, or --jumps real if the system does that."
+        return replace(
+            data, doubt=f"The observations jump {when} with no ending marked, as if they were reset. {question}"
+        )
+    endings, successors = data.endings.copy(), data.successors.copy()
+    endings[jumps.steps], successors[jumps.steps] = Ending.TRUNCATED if jumps.period else Ending.UNEXPLAINED, UNKNOWN
+    notes = (
+        *(note for note in data.notes if note != NO_ENDS),
+        f"The observations jump {when}, and those are read as resets.",
+    )
+    return replace(data, endings=endings, successors=successors, notes=notes).recounted()

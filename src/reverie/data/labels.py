@@ -24,10 +24,18 @@ def with_numbered_actions(log: Log) -> Log:
     if not (isinstance(actions, np.ndarray) and actions.dtype.kind in "OSUT" and actions.size):
         return log
     codes, found = pd.factorize(actions.ravel().astype(object))
-    found = [label.decode() if isinstance(label, bytes) else label for label in found]
+    found = [label.decode(errors="replace") if isinstance(label, bytes) else label for label in found]
     if not all(isinstance(label, str) for label in found):
         return log
-    labels = list({folded(label): label.strip() for label in reversed(found) if label.strip()}.values())
+    labels = list(
+        {folded(label): label.strip() for label in reversed(found) if folded(label) not in ("", "nan")}.values()
+    )
+    if pd.to_numeric(pd.Series(labels), errors="coerce").notna().all():
+        return log.with_arrays(
+            actions=pd.to_numeric(pd.Series(actions.ravel()), errors="coerce")
+            .to_numpy(np.float32)
+            .reshape(actions.shape)
+        )
     if len(labels) > MOST_LABELS:
         raise ReverieError(
             f"{log.source}: {log.name('actions')} holds {len(labels):,} different texts, such as '{labels[0][:40]}'. "
@@ -51,6 +59,8 @@ def with_shared_labels(parts: Sequence[Dataset], order: Sequence[str] | None) ->
     spelled = {folded(label): label for part in reversed(parts) for label in part.action_labels}
     labels = tuple(order or (spelled[key] for key in sorted(spelled)))
     numbers = {folded(label): index for index, label in enumerate(labels)}
+    if len(numbers) < len(labels):
+        raise ReverieError("action_labels has a word twice. Give each once.")
     for key in spelled.keys() - numbers.keys():
         raise ReverieError(f"The logs have the action '{spelled[key]}', and action_labels does not. Add it.")
     listed = ", ".join(f"{index} is {label}" for index, label in enumerate(labels))

@@ -5,11 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from reverie.data.alignment import aligned
+from reverie.data.alignment import Reading, aligned
 from reverie.data.config import DataConfig
 from reverie.data.dataset import UNKNOWN, Dataset, Ending, blocks, count_rows, episodes_of, join, take
-from reverie.data.endings import marked_endings, without_final_rows
-from reverie.data.jumps import find_jumps
+from reverie.data.endings import marked_endings, without_final_rows, without_padding
 from reverie.data.labels import with_numbered_actions
 from reverie.data.log import Log, finite_rows, require_finite, with_checked_shapes, with_numeric_labels
 from reverie.data.ordering import gaps, in_time_order
@@ -18,27 +17,29 @@ from reverie.errors import ReverieError
 NO_ENDS = "Nothing marks the end of an episode. If there were resets, see --columns and --episode-length."
 
 
-def link(log: Log, config: DataConfig) -> Dataset:
-    """The log's transitions, with none across a boundary. Spaces and the meaning of `Ending.DONE` are left open."""
+def tidied(log: Log) -> Log:
+    """Numbers only, in the order of time, with no padding."""
     log = in_time_order(with_numeric_labels(with_checked_shapes(with_numbered_actions(log))))
     if count_rows(log.arrays["observations"]) == len(log) + 1:
         both = log.arrays["observations"]
         log = log.with_arrays(observations=take(both, np.s_[:-1]), next_observations=take(both, np.s_[1:]))
-    log, origins = without_final_rows(aligned(log, config.alignment))
+    return without_padding(log)
+
+
+def link(log: Log, config: DataConfig, reading: Reading) -> Dataset:
+    """A `tidied` log's transitions, with none across a boundary. Spaces and the meaning of `Ending.DONE` stay open."""
+    log, origins = without_final_rows(aligned(log, reading), finds_resets=config.alignment is None)
     for role in ("observations", "actions", "rewards"):
         if role in log.arrays:
             require_finite(log, role)
     endings = marked_endings(log, config.episode_length)
-    pool, notes, connected, doubt = log.arrays["observations"], list(log.notes), True, None
+    pool, notes, connected = log.arrays["observations"], list(log.notes), True
     if "next_observations" in log.arrays:
         origins = np.arange(len(log), dtype=np.int32)
         pool, successors, connected = follow_next_observations(log, endings, notes)
     else:
         origins = placed_steps(log, endings) if origins is None else origins
         has_final = np.diff(origins, append=np.int32(count_rows(pool))) > 1
-        says_when = config.episode_length or log.arrays.keys() & {"episode", "first", "truncated"}
-        if config.jumps == "resets" or not (config.jumps or says_when or has_final.any()):
-            doubt = settle_jumps(log, take(pool, origins) if has_final.any() else pool, endings, config, notes)
         goes_on = endings == Ending.NONE
         if (skipped := gaps(log, goes_on)).any():
             notes.append(f"{log.name('time')} skips after {skipped.sum():,} rows. No transition crosses those gaps.")
@@ -62,22 +63,6 @@ def link(log: Log, config: DataConfig) -> Dataset:
         behaviour=log.behaviour,
         notes=tuple(notes),
         action_labels=log.action_labels,
-        doubt=doubt,
-    )
-
-
-def settle_jumps(log: Log, observations: Any, endings: np.ndarray, config: DataConfig, notes: list[str]) -> str | None:
-    """Mark jumps as endings if they are said to be resets. Otherwise returns the question that they raise."""
-    if not (jumps := find_jumps(observations, log.arrays["actions"], endings)):
-        return None
-    when = f"every {jumps.period:,} steps" if jumps.period else f"{len(jumps.steps):,} times"
-    if config.jumps == "resets":
-        endings[jumps.steps] = Ending.TRUNCATED if jumps.period else Ending.UNEXPLAINED
-        notes.append(f"The observations jump {when}, and those are read as resets.")
-        return None
-    return (
-        f"The observations of {log.source} jump {when} with no ending marked, as if they were reset. "
-        "Give --jumps resets if they were, or --jumps real if the system does that."
     )
 
 

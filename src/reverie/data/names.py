@@ -68,11 +68,12 @@ def recognise(
             for name in names:
                 free.pop(name, None)
 
+    spelled = {plain: name for name, plain in free.items()} | {name: name for name in columns}
     for role, wanted in (declared or {}).items():
-        spelled = {normalised(name): name for name in columns} | {name: name for name in columns}
         wanted = [name for name in ([wanted] if isinstance(wanted, str) else wanted) if name]
         roles[role] = [spelled.get(name) or spelled.get(normalised(name), name) for name in wanted]
-        free = {name: plain for name, plain in free.items() if name not in roles[role]}
+        for name in roles[role]:
+            free.pop(name, None)
     for role, known in SCALARS.items():
         assign(role, [name for spelling in known.split() for name, plain in free.items() if plain == spelling][:1])
 

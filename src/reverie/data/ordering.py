@@ -21,8 +21,16 @@ def in_time_order(log: Log) -> Log:
                 "rows by it. If not, give --columns time= and nothing after it."
             )
         order = np.lexsort([arrays["time"], *groups])
-        if not np.all([np.diff(key[order]) == 0 for key in (arrays["time"], *groups)], 0).any():
+        tied = np.all([np.diff(key[order]) == 0 for key in (arrays["time"], *groups)], 0)
+        if not tied.any():
             return reordered(log, order)
+        is_by_stream = "stream" in arrays and tied.mean() > 0.25  # each stream's count restarts with its episodes
+        if np.mean(np.diff(arrays["time"]) < 0) > 0.25 and not (is_by_stream or "next_observations" in arrays):
+            log.refuse(
+                order[tied.argmax() + 1],
+                f"an earlier row has the same {log.name('time')}, so the unsorted rows cannot be put in order. "
+                "Remove one, or name the column that tells them apart with --columns episode=NAME.",
+            )
     if "stream" in arrays:
         return reordered(log, np.argsort(arrays["stream"], kind="stable"))
     if groups and np.count_nonzero(np.diff(groups[0])) > len(log) / 2:

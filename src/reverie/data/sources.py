@@ -3,6 +3,7 @@
 import csv
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -17,6 +18,7 @@ from reverie.data.formats import hdf5, minari, npy, tables
 from reverie.data.formats.arrays import read_arrays
 from reverie.data.formats.native import read_native
 from reverie.data.log import Log
+from reverie.data.names import recognise
 from reverie.errors import ReverieError
 from reverie.limits import require_contained
 from reverie.storage import HEADER
@@ -49,7 +51,11 @@ def logs_in(folder: Path) -> Iterator[Path]:
     entries = [path for path in folder.iterdir() if not NOT_A_LOG.match(path.name)]
     entries.sort(key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(20), path.name))
     files = [path for path in entries if path.suffix.lower() in SUFFIXES and path.is_file()]
-    if minari.data_folder(folder) or (not files and npy.Folder(folder)):
+    if (
+        minari.data_folder(folder)
+        or "actions" in recognise(list(npy.Folder(folder)), None, False)
+        or (not files and npy.Folder(folder))
+    ):
         yield folder
     elif files:
         yield from files
@@ -80,7 +86,8 @@ def read(source: Any, name: str, config: DataConfig) -> Log | Dataset:
         LookupError,
         EOFError,
         MemoryError,
-        RecursionError,
+        RuntimeError,
+        zlib.error,
         csv.Error,
         zipfile.BadZipFile,
     ) as error:

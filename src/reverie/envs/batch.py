@@ -45,6 +45,7 @@ class Envs:
             self.action_space = narrowed(copies.action_space, config.action_bounds)
         self.converted: Callable[[Any], Any] = lambda action: action
         """Turns a member of `action_space` into one of the environment's own."""
+        self._repeats, self._expects_no_mask = config.frames_per_step > 1, False
         self._choices = sum(sum(leaf.classes) for leaf in leaves(copies.action_space, "action"))
         self.has_own_mask = any(MASK in leaf.path for leaf in leaves(copies.observation_space, "observation"))
         self.masked: bool | None = None if config.action_masks and self._choices and not self.has_own_mask else False
@@ -62,6 +63,9 @@ class Envs:
         arrivals = self.copies.reset(starts)
         if self.masked is None:
             self.masked = any(first.mask is not None for (first,) in arrivals.values())
+            self._expects_no_mask = not self.masked
+        if self._repeats and (self.masked or (self.has_own_mask and self._choices)):
+            raise ReverieError("A repeated action could become one that the action_mask bars. Leave out action_repeat.")
         return self._presented(arrivals)
 
     def step(self, actions: Sequence[Any], lanes: Sequence[int]) -> Arrivals:
@@ -72,6 +76,8 @@ class Envs:
         return {lane: list(map(self._joined, found)) for lane, found in arrivals.items()}
 
     def _joined(self, arrival: Arrival) -> Arrival:
+        if self._expects_no_mask and arrival.mask is not None:
+            raise ReverieError("step gives an action_mask, and reset gave none. Give it in both, or --no-action-masks.")
         if not self.masked:
             return arrival
         mask = np.ones(self._choices, bool) if arrival.mask is None and arrival.is_last else arrival.mask

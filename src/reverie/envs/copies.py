@@ -205,6 +205,15 @@ def on_host(batch: Any) -> Any:
     return np.asarray(batch.detach().cpu() if hasattr(batch, "detach") else batch).copy()
 
 
+def without_flags(info: Any) -> Any:
+    """Beside each key of a vector environment's info stands `_key`, which says whose it is."""
+    return (
+        {key: without_flags(x) for key, x in info.items() if key.removeprefix("_") == key}
+        if isinstance(info, Mapping)
+        else info
+    )
+
+
 def row_of(batch: Any, lane: int, count: int) -> Any:
     if isinstance(batch, dict):
         return {key: row_of(part, lane, count) for key, part in batch.items()}
@@ -222,12 +231,14 @@ class Vectorised:
 
     independent = False
 
-    def __init__(self, env: gym.vector.VectorEnv) -> None:
+    def __init__(self, env: gym.vector.VectorEnv, action_masks: bool) -> None:
         self._env, self._ended = env, np.zeros(env.num_envs, bool)
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
         # The metadata is shared with the environment's class, so another vector environment may have changed it.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._call: Any = getattr(env.unwrapped, "call", None)
+        self._asks_for_masks = action_masks and self._call and all(self._call("has_wrapper_attr", "action_masks"))
 
     def __len__(self) -> int:
         return self._env.num_envs
@@ -268,11 +279,12 @@ class Vectorised:
                 "This vector environment ended an episode with no final observation. Give it as info['final_obs']."
             )
         masks = info.get("final_info", {}).get(MASK)
-        mask = arrival.mask if masks is None else self._rows(masks)[lane]
+        mask = None if masks is None else self._rows(without_flags(masks))[lane]
         return arrival._replace(observation=self._rows(info["final_obs"])[lane], mask=mask)
 
     def _firsts(self, observations: Any, info: Mapping[str, Any] | None) -> list[Arrival]:
-        masks = self._rows(info[MASK]) if info and MASK in info else [None] * len(self)
+        masks = self._rows(without_flags(info[MASK])) if info and MASK in info else [None] * len(self)
+        masks = self._call("action_masks") if self._asks_for_masks else masks
         return [Arrival(*row, Start()) for row in zip(self._rows(observations), masks, strict=True)]
 
     def _rows(self, batch: Any) -> list[Any]:

@@ -12,7 +12,7 @@ from reverie.errors import ReverieError
 SECONDS, STEPS = 4.0, 8000
 
 
-def examined(stream: EnvStream) -> dict[str, Any]:
+def examined(stream: EnvStream, replaying: bool) -> dict[str, Any]:
     steps: list[Step] = []
     episodes, notes, decisions, began = list[tuple[Episode, bool]](), [], 0, time.monotonic()
     try:
@@ -28,7 +28,7 @@ def examined(stream: EnvStream) -> dict[str, Any]:
     seconds, lengths = time.monotonic() - began, [episode.length for episode, _ in episodes]
     if not notes:
         notes += observation_faults(stream, steps) + outcome_faults(steps, lengths, [ended for _, ended in episodes])
-        if stream.restore(stream.snapshot(), replaying=True):
+        if replaying and stream.restore(stream.snapshot(), replaying=True):
             notes.append("Its episodes cannot be played again from a seed, so a resumed run begins new ones.")
     return {
         "steps": decisions,

@@ -18,7 +18,7 @@ from reverie.core.options import suggestion
 from reverie.core.spaces import MASK
 from reverie.envs.batch import Envs
 from reverie.envs.config import SUITE_OPTIONS, EnvConfig
-from reverie.envs.copies import Copies, InProcesses, InTurn, Vectorised
+from reverie.envs.copies import Copies, InProcesses, InTurn, Vectorised, five_values
 from reverie.errors import ReverieError
 from reverie.extras import require_extra
 
@@ -93,10 +93,16 @@ class MaskInInfo(gym.Wrapper):
         return *result[:-1], {**(result[-1] or {}), MASK: self.env.get_wrapper_attr("action_masks")()}
 
 
-def open_registered(source: "EnvSource", spec: Any, count: int) -> Any:
+class FiveValues(gym.Wrapper):
+    """For other wrappers, which would take a step's result apart unchecked."""
+
+    def step(self, action: Any) -> Any:
+        return five_values(self.env.step(action))
+
+
+def open_registered(source: "EnvSource", specs: Mapping[str, Any], count: int) -> Any:
     """For another process, which lacks the ids that the user's script has registered."""
-    if spec:
-        gym.registry.setdefault(spec.id, spec)
+    gym.registry.update(specs)
     return source.open(count)
 
 
@@ -107,10 +113,14 @@ class EnvSource:
         self.env, self.kwargs = env, dict(kwargs or {})
         self.config = with_default_repeat(config, env)
         self.name, self.is_instance = name_of(env), is_instance(env)
+        self._made: list[Any] = []
         self.pure: PureEnv | None = None
         """The environment as JAX functions, once a copy of such a one has been made."""
         if self.is_instance and self.kwargs:
             raise ReverieError("env_kwargs cannot reach an environment that is already made. Pass its id or factory.")
+
+    def presented(self, config: EnvConfig) -> "EnvSource":
+        return EnvSource(self.env, config, self.kwargs)
 
     def rendering(self) -> "EnvSource":
         """The same environment, told to draw pictures if it is one that must be."""
@@ -134,12 +144,17 @@ class EnvSource:
         with ExitStack() as stack:
             copies: Copies
             if workers:
-                spec = gym.registry.get(self.env) if isinstance(self.env, str) else None
-                opener = partial(open_registered, EnvSource(self.env, self.config, self.kwargs), spec)
+                own = {name: x for name, x in gym.registry.items() if not str(x.entry_point).startswith("gymnasium.")}
+                specs = {name: x for name, x in own.items() if name == self.env or callable(self.env)}
+                opener = partial(open_registered, EnvSource(self.env, self.config, self.kwargs), specs)
                 copies = InProcesses(opener, count, min(count, workers), stack)
             else:
                 envs = stack.enter_context(self.open(count))
-                copies = Vectorised(envs[0]) if isinstance(envs[0], gym.vector.VectorEnv) else InTurn(envs)
+                copies = (
+                    Vectorised(envs[0], self.config.action_masks)
+                    if isinstance(envs[0], gym.vector.VectorEnv)
+                    else InTurn(envs)
+                )
             yield Envs(copies, self.config)
 
     @contextmanager
@@ -149,12 +164,14 @@ class EnvSource:
             envs: list[Any] = []
             while len(envs) < (1 if self.is_instance else count):
                 env = self._checked(self.env if self.is_instance else self._construct())
-                if any(env.unwrapped is other.unwrapped for other in envs):
+                if any(env.unwrapped is other.unwrapped for other in self._made):
                     raise ReverieError(
                         f"The factory {self.name} returns the same environment each time. "
                         "Make a new one on each call, or pass the environment itself."
                     )
                 if not self.is_instance:
+                    self._made.append(env)
+                    stack.callback(self._made.remove, env)
                     stack.callback(env.close)
                 if isinstance(env, gym.vector.VectorEnv):
                     envs = [env]
@@ -171,6 +188,8 @@ class EnvSource:
         except ModuleNotFoundError as error:
             raise ReverieError(f"{self.name} needs the module {error.name}. Install it.") from error
         except (gym.error.NameNotFound, gym.error.NamespaceNotFound) as error:
+            if not isinstance(self.env, str):
+                raise ReverieError(f"{self.name} asks Gymnasium for an id that it lacks: {error}") from error
             hint = suggestion(
                 self.name, gym.registry, "Give a Gymnasium id, module:callable, atari/…, dmc/…, gymnax/… or brax/…."
             )
@@ -248,6 +267,7 @@ class EnvSource:
             and callable(env.get_wrapper_attr("action_masks"))
         ):
             env = MaskInInfo(env)
+        env = FiveValues(env) if (repeat > 1 or self.config.time_limit) and not suite_of(self.env) else env
         if repeat > 1 and suite_of(self.env) is None:  # the suites repeat by themselves
             env = ActionRepeat(env, repeat)
         return gym.wrappers.TimeLimit(env, self.config.time_limit) if self.config.time_limit else env

@@ -4,7 +4,7 @@ import json
 import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -157,8 +157,10 @@ class EnvStream:
         for lane, (seed, start) in enumerate(trails):
             self._queues[lane].clear()
             trail = arrays[f"{lane}/actions"], arrays[f"{lane}/fingerprints"].tolist()
-            if not (replaying and self._retraced(lane, seed, Start(*start), *trail)):
-                lost.append(lane)
+            with suppress(Exception):  # if the fault lasts, the new episode will show it
+                if replaying and self._retraced(lane, seed, Start(*start), *trail):
+                    continue
+            lost.append(lane)
         self._steps, self._failures, self._waiting = steps, 0 if lost else failures, [] if lost else waiting
         if lost:
             self._restart(lost)

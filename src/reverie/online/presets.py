@@ -169,6 +169,7 @@ def resolve(
         if size and not preset:
             base["learning_rate"] *= LAPTOP["width"] / WIDTHS[size]
         base, given = base | (published_size(WIDTHS[size]) if size else {}), {**given, "size": size}
+    base |= {"envs": 1} if given.get("updates_between_episodes") else {}
     taken = base.keys() & option_names(CONFIGS[agent])
     if preset and suite != preset_suite(preset):  # another environment takes the agent's settings alone
         taken -= {field.name for field in fields(EnvConfig)}

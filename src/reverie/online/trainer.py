@@ -96,7 +96,6 @@ class Trainer:
         self._acting = host_zeros(lambda: controller.initial_state(len(example.reward)))
         row, memory = Row(example, self.actions), jax.eval_shape(controller.memory, self._acting.latent)
         self.budget = ReplayBudget(row, memory, config.run, plan.length, logged)
-        self.budget.require_disk(folder)
         self.replay = Replay(row, memory, self.budget.tables(folder), plan.length, plan.online_queue)
 
         self._mesh = mesh_of(config.run.devices)

@@ -75,7 +75,7 @@ def run_page(
         add_predictions(page, comparison, stored)
     if fits:
         add_ensemble(page, rows, fits)
-    if folder.hidden_states.exists():
+    if folder.is_probed:
         page.heading("Hidden states")
         page.figure(
             folder.hidden_states.read_bytes(),

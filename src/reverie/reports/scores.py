@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reverie.errors import ReverieError
-from reverie.reports.run import Rows, name_of, series
+from reverie.reports.run import Rows, series
 from reverie.runs.config import ADJUSTABLE
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
@@ -54,13 +54,17 @@ def entry_of(
     return Entry(problem, env, method, options["seed"], result, {name: series(rows, name) for name in CURVES}, stack)
 
 
-def labelled(variant: str, setting: Mapping[str, Any]) -> str:
-    parts = [f"{key} {value}" for key, value in setting.items() if key not in SIZES]
-    return ", ".join(parts if parts and variant == "default" else [variant, *parts])
+def size_key(options: Mapping[str, Any]) -> str | None:
+    return next((key for key in SIZES if options.get(key)), None)
 
 
 def size_in(options: Mapping[str, Any]) -> int | None:
-    return next((int(options[key]) for key in SIZES if options.get(key)), None)
+    return int(float(options[key])) if (key := size_key(options)) else None
+
+
+def labelled(variant: str, setting: Mapping[str, Any]) -> str:
+    parts = [f"{key} {value}" for key, value in setting.items() if key != size_key(setting)]
+    return ", ".join(parts if parts and variant == "default" else [variant, *parts])
 
 
 @dataclass(frozen=True)
@@ -96,30 +100,35 @@ class Scoreboard:
 
     @classmethod
     def of_runs(cls, folders: Sequence[RunFolder]) -> "Scoreboard":
-        """Runs on one task are told apart by the options in which they differ."""
-        configs, entries, missing = [folder.read_config() for folder in folders], [], {}
-        values = defaultdict(set)
-        for stored in configs:
-            for key, value in comparable(stored).items():
-                values[name_of(stored), key].add(repr(value))
-        differing = {key for (_, key), found in values.items() if len(found) > 1}
-        for folder, stored in zip(folders, configs, strict=True):
-            rows, options = read_metrics(folder), comparable(stored)
-            latest = {name: value for row in rows for name, value in row.items()}
-            if "eval/return" not in latest:
-                missing[str(folder.path)] = "it has no evaluation"
-                continue
-            method = labelled("default", {key: value for key, value in options.items() if key in differing})
-            result = {"score": latest["eval/return"], "seconds": latest.get("seconds")}
-            entries.append(
-                entry_of(Problem(name_of(stored), size_in(options)), name_of(stored), method, stored, rows, result)
-            )
+        """Runs on one problem are told apart by the options in which they differ."""
+        runs, missing = [], {}
+        for folder in folders:
+            stored, rows = folder.read_config(), read_metrics(folder)
+            last = next((row for row in reversed(rows) if "eval/return" in row), None)
+            if last and last["step"] >= stored["options"]["steps"]:
+                runs.append(
+                    (stored, rows, {"score": last["eval/return"], "seconds": series(rows, "seconds")[1].max(initial=0)})
+                )
+            else:
+                missing[str(folder.path)] = "it has no evaluation at the end of its budget"
+        envs = [(stored["eval_env"] or stored["env"])["name"] for stored, *_ in runs]
+        problems = [Problem(env, size_in(stored["options"])) for env, (stored, *_) in zip(envs, runs, strict=True)]
+        settings = [comparable(stored) for stored, *_ in runs]
+        keys = telling_keys(problems, settings)
+        methods = [labelled("default", {key: setting[key] for key in keys if key in setting}) for setting in settings]
+        named = zip(problems, envs, methods, runs, strict=True)
+        entries = [entry_of(problem, env, method, *run) for problem, env, method, run in named]
         for (problem, method, seed), count in Counter((e.problem, e.method, e.seed) for e in entries).most_common(1):
             if count > 1:
                 raise ReverieError(
                     f"{count} of these runs are seed {seed} of {method} on {problem}. Leave out the copies."
                 )
-        return cls(f"{len(folders)} runs", entries, "the mean return of its last evaluation", missing=missing)
+        return cls(
+            f"{len(folders)} runs",
+            entries,
+            "the mean return of its last evaluation, at the end of its budget",
+            missing=missing,
+        )
 
     @cached_property
     def problems(self) -> list[Problem]:
@@ -181,10 +190,31 @@ class Scoreboard:
 
 
 def comparable(stored: Mapping[str, Any]) -> dict[str, Any]:
-    options = {
-        key: value for key, value in stored["options"].items() if key == "steps" or key not in (*ADJUSTABLE, "seed")
+    """All that decides a run's result but its seed and its problem, with what tells most first."""
+    options, logs, env = stored["options"], stored["data"], stored["env"] or {}
+    ignored = {*ADJUSTABLE, "seed", size_key(options)} - {"steps"}
+    return {
+        **{key: options[key] for key in ("agent", "preset", "size", "optimism", "method") if key in options},
+        "data": logs and ", ".join(logs["paths"] or [f"with mean return {logs['mean_return']}"]),
+        "trained in": env.get("name"),
+        "env_kwargs": (env.get("kwargs"), (stored["eval_env"] or {}).get("kwargs")),
+        "functions": stored.get("functions"),
+        **{key: value for key, value in options.items() if key not in ignored},
     }
-    return options | {
-        "env_kwargs": (stored["env"] or {}).get("kwargs"),
-        "data": stored["env"] and (stored["data"] or {}).get("name"),
-    }
+
+
+def telling_keys(problems: Sequence[Problem], settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Enough keys to tell apart all settings that differ on one problem. None follows from those before."""
+
+    def groups(keys: list[str]) -> int:
+        return len(
+            {
+                (problem, *(repr(setting.get(key)) for key in keys))
+                for problem, setting in zip(problems, settings, strict=True)
+            }
+        )
+
+    keys: list[str] = []
+    for key in dict.fromkeys(key for setting in settings for key in setting):
+        keys += [key] * (groups([*keys, key]) > groups(keys))
+    return keys

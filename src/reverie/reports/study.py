@@ -128,7 +128,10 @@ def add_scores(page: Page, board: Scoreboard) -> None:
     shown = table.drop(columns=seeds).assign(**{f"seeds {', '.join(name[5:] for name in seeds)}": every})
     caption = "Low and high bound the mean's 95% bootstrap interval."
     page.table(
-        "scores", table, caption + " Published means are from Mete et al. (2026)." * bool(board.published), shown
+        "scores",
+        table,
+        f"{caption} Published means are from Mete et al. (2026)." if board.published else caption,
+        shown,
     )
 
 

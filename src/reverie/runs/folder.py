@@ -14,7 +14,7 @@ from reverie.errors import ReverieError
 from reverie.limits import require_contained
 from reverie.storage import PARTIAL, Location, parse_versioned, read_json, replacing, versioned
 
-LOCK = ".lock"
+LOCK, WANDB_ID = ".lock", ".wandb-id"
 LIBRARIES = (
     "reverie",
     "jax",
@@ -75,12 +75,17 @@ class RunFolder:
         self.curve = self.path / "curve.png"
 
     @property
+    def is_probed(self) -> bool:
+        """Whether the picture of the hidden states is that of the present policy."""
+        return self.hidden_states.exists() and self.hidden_states.stat().st_mtime >= self.policy.stat().st_mtime
+
+    @property
     def resume_command(self) -> str:
         return f"reverie resume {shlex.quote(str(self.path))}"
 
     def require_vacant(self) -> None:
         """A run that was killed before it had a config has left nothing worth keeping."""
-        debris = (LOCK, f".{self.config.name}{PARTIAL}")
+        debris = (LOCK, WANDB_ID, f".{self.config.name}{PARTIAL}")
         if self.path.exists() and (
             not self.path.is_dir() or any(file.name not in debris for file in self.path.iterdir())
         ):

@@ -73,6 +73,8 @@ class Loop:
             raise ReverieError(f"This run has already taken {position.steps} steps. Ask for at least that many.")
         with Display(self.cadence.steps, quiet) as display, deferred_interrupts() as stop:
             if position.finished_at == self.cadence.steps:
+                if not self.folder.policy.exists():
+                    self.save_policy(self.work.controller)
                 display.say(f"The run is complete at {position.steps:,} steps. Raise steps to go on.")
                 return
             self.folder.write_config(self.description)
@@ -88,8 +90,11 @@ class Loop:
         if not (self.folder.checkpoint.exists() or read_metrics(self.folder)):
             return Position()
         with open_arrays(self.folder.checkpoint, "checkpoint") as (header, stored):
+            position, log = Position(**header["position"]), self.folder.metrics
+            if (log.stat().st_size if log.exists() else 0) < position.log_size:
+                raise ReverieError(f"{log} is missing or cut short. Restore it from a copy.")
             self.work.restore(stored)
-            return Position(**header["position"])
+            return position
 
     def _train_and_save(self) -> None:
         position, stopped = self._position, self._journal.interrupt.is_set
@@ -129,7 +134,8 @@ class Loop:
     def _attend(self) -> None:
         """Do whatever has come due. Something that an interruption put off is still due afterwards."""
         position, cadence = self._position, self.cadence
-        if position.evaluated_at // cadence.eval_every < position.steps // cadence.eval_every:
+        is_periodic = cadence.eval_every <= cadence.steps
+        if is_periodic and position.evaluated_at // cadence.eval_every < position.steps // cadence.eval_every:
             with self._journal.timing("eval"):
                 self._evaluate()
             if self._journal.interrupt.is_set():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.errors import ReverieError
+from reverie.runs.folder import WANDB_ID
 
 
 def scalars(row: Mapping[str, Any]) -> dict[str, float]:
@@ -56,7 +57,7 @@ def weights_and_biases(project: str, folder: Path, description: Mapping[str, Any
     import wandb
 
     name, options = folder.absolute().name, description["options"]
-    mark = folder / ".wandb-id"
+    mark = folder / WANDB_ID
     if not mark.exists():
         mark.write_text(uuid.uuid4().hex)
     try:

@@ -53,7 +53,7 @@ class StudyFolder:
             return
         require_contained(self.path)
         for cell in cells:
-            for path, wanted in ((self.run(cell), msgspec.to_builtins(cell)), (self.data(cell), recipe_of(cell))):
+            for path, wanted in ((self.run(cell), cell.settings), (self.data(cell), recipe_of(cell))):
                 if path.exists() and (mark := self.mark(path)).exists():
                     stored = flat(parse_versioned(read_json(mark), mark)["settings"])
                     for key in sorted(stored.keys() | (now := flat(wanted)).keys()):

@@ -2,16 +2,19 @@
 
 import re
 import tomllib
+import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from reverie.core.options import Count, Seed, checked_options, suggestion
+from reverie.core.options import Count, Seed, checked_fields, checked_options, suggestion
+from reverie.data.config import DataConfig
 from reverie.envs.source import suite_of
 from reverie.errors import ReverieError
 from reverie.limits import require_at_most
@@ -22,6 +25,7 @@ from reverie.online import presets as online_presets
 from reverie.storage import read_json
 
 MOST_RUNS = 100_000
+READING = {field.name for field in fields(DataConfig)} - {"action_bounds"}
 Options = dict[str, Any]
 Grid = dict[str, Annotated[list[Any], msgspec.Meta(min_length=1)]]
 
@@ -83,6 +87,12 @@ class Cell(msgspec.Struct):
     collect: Options | None
     scoring: Scoring
     probe: bool
+    data_digest: int | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Logs count by their content, so that they may move but not change."""
+        return {key: value for key, value in msgspec.json.decode(msgspec.json.encode(self)).items() if key != "data"}
 
     @property
     def group(self) -> str:
@@ -142,20 +152,42 @@ def baselines_of(plan: Plan) -> dict[str, str]:
 def cells_of(plan: Plan) -> list[Cell]:
     """Neighbours differ in their seed, so that offline runs which start together do not wait for one ensemble."""
     baselines_of(plan)
+    for name, count in Counter(file_name(task.name).casefold() for task in tasks_of(plan)).most_common(1):
+        if count > 1:
+            raise ReverieError(f"tasks: {count} of them would share the folder {name}. Give each a name.")
     seeds = range(plan.seeds) if isinstance(plan.seeds, int) else plan.seeds
     cells: list[Cell] = []
     for index, task in enumerate(tasks_of(plan)):
         collect = checked_logs(plan, task, f"tasks[{index}]")
+        digest = digest_of(task.data) if task.data else None
         for variant, setting, options in checked_settings(plan, task, f"tasks[{index}]"):
-            shared = (plan.kind, task.env, task.env_kwargs, options, task.data, collect, plan.scoring, plan.probe)
+            shared = (
+                plan.kind,
+                task.env,
+                task.env_kwargs,
+                options,
+                task.data,
+                collect,
+                plan.scoring,
+                plan.probe,
+                digest,
+            )
             cells += [Cell(task.name, variant, setting, seed, *shared) for seed in seeds]  # type: ignore[arg-type]
             require_at_most(len(cells), MOST_RUNS, "runs", "The study")
     for name, count in Counter(cell.name.casefold() for cell in cells).most_common(1):
         if count > 1:
-            raise ReverieError(
-                f"{count} runs would share the folder {name}. Give tasks a name, and list no value twice."
-            )
+            raise ReverieError(f"{count} runs would share the folder {name}. List no seed, variant or value twice.")
     return cells
+
+
+def digest_of(paths: Sequence[str]) -> int:
+    total = 0
+    for path in map(Path, paths):
+        for file in filter(Path.is_file, sorted(path.rglob("*")) or [path]):
+            with file.open("rb") as content:
+                while block := content.read(2**24):
+                    total = zlib.crc32(block, total)
+    return total
 
 
 def checked_logs(plan: Plan, task: Task, place: str) -> Options | None:
@@ -170,6 +202,10 @@ def checked_logs(plan: Plan, task: Task, place: str) -> Options | None:
     if plan.kind == "online" or task.data:
         return None
     for table, options in (("collect", plan.collect), (f"{place}.collect", task.collect)):
+        if options.get("policy", "random") != "random":
+            raise ReverieError(
+                f'{table}.policy: only "random" is taken. Record other logs first, and give them as data.'
+            )
         for key in options.keys() - {"policy"}:
             with blaming(f"{table}.{key}"):
                 checked_options(CollectConfig, {key: options[key]})
@@ -188,10 +224,14 @@ def checked_settings(plan: Plan, task: Task, place: str) -> Iterator[tuple[str, 
         tables |= {f"{place}.grid": {key: setting[key] for key in task.grid}}
         homes = {key: table for table, options in tables.items() for key in options}
         options = {key: tables[table][key] for key, table in homes.items()}
-        for key, table in homes.items():
+        for key, table in sorted(homes.items(), key=lambda home: home[0] != "agent"):
             with blaming(f"{table}.{key}"):
                 if key == "seed":
                     raise ReverieError("Seeds are listed once, in seeds. Remove it.")
+                if plan.kind == "online" and not task.data and key in (*READING, "pretrain_updates"):
+                    raise ReverieError("This is for logs. Give the task its data, or remove it.")
+                if plan.kind == "offline" and key == "agent":
+                    raise ReverieError("An offline study trains ensembles. Train latent models with reverie offline.")
                 checked_run_options(plan.kind, {key: options[key]}, options.get("agent"))
         with blaming(f"{task.name}, variant {variant}"):
             resolved(plan.kind, task.env, options)
@@ -207,6 +247,7 @@ def checked_run_options(kind: str, options: Mapping[str, Any], agent: Any) -> Op
     }
     if kind == "offline":
         return checked_options(OfflineConfig, plain)
+    checked_fields(fields(DataConfig), {key: plain.pop(key) for key in READING & plain.keys()})
     return online_presets.checked_for("custom" if ":" in str(agent) else agent or "dreamer", plain)
 
 

@@ -7,8 +7,10 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
+from reverie.core.options import suggestion
 from reverie.errors import ReverieError
 from reverie.extras import require_extra
 from reverie.storage import read_json, replacing
@@ -45,6 +47,15 @@ class Job:
         return DelayedSubmission(self)
 
 
+def require_known(parameters: Mapping[str, Any]) -> None:
+    """Without the extra, there is nothing to check against, and nothing to submit with."""
+    if parameters and find_spec("submitit"):
+        from submitit import SlurmExecutor
+
+        for key in parameters.keys() - (valid := SlurmExecutor._valid_parameters()):
+            raise ReverieError(f"slurm.{key}: submitit has no such keyword. {suggestion(key, valid, 'Remove it.')}")
+
+
 def executor_for(folder: StudyFolder, parameters: Mapping[str, Any]) -> Any:
     require_extra("submitit", "slurm")
     import submitit
@@ -54,10 +65,7 @@ def executor_for(folder: StudyFolder, parameters: Mapping[str, Any]) -> Any:
             "Slurm's sbatch and squeue are not on the PATH. Run this on a login node, or without --slurm."
         )
     executor = submitit.SlurmExecutor(folder.slurm, max_num_timeout=MOST_TIMEOUTS)
-    try:
-        executor.update_parameters(**DEFAULTS | dict(parameters))
-    except ValueError as error:
-        raise ReverieError(f"slurm: {error}") from None
+    executor.update_parameters(**DEFAULTS | dict(parameters))
     return executor
 
 
@@ -81,23 +89,30 @@ def run_on_slurm(
     record = folder.slurm / "jobs.json"
     if (active := queued()) is None:
         raise ReverieError("squeue fails, so Slurm cannot be reached. Try it by hand.")
-    ids = {
-        name: job for name, job in (json.loads(read_json(record)) if record.exists() else {}).items() if job in active
-    }
-    fresh = [left for job in jobs if (left := [cell for cell in job if cell.name not in ids])]
+    known = json.loads(read_json(record)) if record.exists() else {}
+    known = {name: (job, settings) for name, (job, settings) in known.items() if job in active}
+    for cell in (cell for job in jobs for cell in job if cell.name in known and known[cell.name][1] != cell.settings):
+        raise ReverieError(
+            f"{cell.name} is queued with other settings. Change them back, or: scancel {known[cell.name][0]}"
+        )
+    fresh = [left for job in jobs if (left := [cell for cell in job if cell.name not in known])]
     for first in range(0, len(fresh), LARGEST_ARRAY):
         array = fresh[first : first + LARGEST_ARRAY]
         try:
             submitted = executor.submit_array([Job(perform, job) for job in array])
         except submitit.core.utils.FailedJobError as error:
             raise ReverieError(f"Slurm refused the jobs: {error} Correct the study's [slurm] table.") from None
-        ids |= {cell.name: job.job_id for cells, job in zip(array, submitted, strict=True) for cell in cells}
+        known |= {
+            cell.name: (job.job_id, cell.settings)
+            for cells, job in zip(array, submitted, strict=True)
+            for cell in cells
+        }
         with replacing(record) as file:
-            file.write(json.dumps(ids).encode())
+            file.write(json.dumps(known).encode())
     waiting, pause = [cell for job in jobs for cell in job], 1.0
     while waiting:
         time.sleep(pause := min(30, 1.1 * pause))
         if (active := queued()) is not None:
-            for cell in (cell for cell in waiting if ids[cell.name] not in active):
-                ended([cell], f"Slurm job {ids[cell.name]} ended early. See its log in {folder.slurm}.")
-            waiting = [cell for cell in waiting if ids[cell.name] in active]
+            for cell in (cell for cell in waiting if known[cell.name][0] not in active):
+                ended([cell], f"Slurm job {known[cell.name][0]} ended early. See its log in {folder.slurm}.")
+            waiting = [cell for cell in waiting if known[cell.name][0] in active]

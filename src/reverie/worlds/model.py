@@ -81,6 +81,8 @@ class LearnedWorld:
     ) -> Comparison:
         """Predict real rollouts from their actions. By default they are the run's replay, or held-out logs."""
         data, seed = self._provenance.data() if data is None else data, checked("seed", seed, Seed)
+        if not isinstance(data, Dataset):
+            raise ReverieError(f"data cannot be a {type(data).__name__}. Give what reverie.load_dataset returns.")
         lengths = checked("horizon", horizon, Count), checked("rollouts", rollouts, Count)
         steps, context = windows_of(data, self._provenance.context, *lengths, np.random.default_rng(seed))
         theirs = Codecs.of(

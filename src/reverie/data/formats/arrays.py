@@ -13,7 +13,7 @@ from reverie.data.dataset import count_rows, join
 from reverie.data.formats.hdf5 import array_of
 from reverie.data.frames import Frames, is_image_like
 from reverie.data.log import Log
-from reverie.data.names import recognise, require_roles, unused_note
+from reverie.data.names import normalised, recognise, require_roles, unused_note, without_next
 from reverie.errors import ReverieError
 from reverie.limits import MOST_COLUMNS, require_at_most, require_shallow
 
@@ -31,7 +31,7 @@ def nest_of(node: Any, depth: int = 0) -> Any:
         return {key: nest_of([row[key] for row in node], depth + 1) for key in node[0]}
     if isinstance(node, h5py.Dataset):
         return array_of(node)
-    return Frames.of(node) if isinstance(node, np.memmap) and is_image_like(node) else np.asarray(node)
+    return Frames.of(node) if isinstance(node, np.memmap | Frames) and is_image_like(node) else np.asarray(node)
 
 
 def read_arrays(stored: Mapping[str, Any], source: str, config: DataConfig) -> Log:
@@ -56,6 +56,12 @@ def read_arrays(stored: Mapping[str, Any], source: str, config: DataConfig) -> L
         parts = [read(name) for name in names]
         if len(parts) > 1 and len({np.shape(part)[:1] for part in parts}) > 1:
             raise ReverieError(f"{source}: {', '.join(names)} differ in length. Give each a row for each step.")
+        if len(parts) > 1 and any(map(is_image_like, parts)):
+            arrays[role] = {
+                without_next(normalised(name)) or normalised(name): part
+                for name, part in zip(names, parts, strict=True)
+            }
+            continue
         arrays[role] = parts[0] if len(parts) == 1 else np.hstack([part.reshape(len(part), -1) for part in parts])
     if "indices" in stored and "acts" in stored:
         arrays |= imitation_endings(arrays, read("indices"), source)

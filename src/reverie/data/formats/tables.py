@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from reverie.data.config import DataConfig, Role
 from reverie.data.dataset import join
 from reverie.data.formats.arrays import nest_of
+from reverie.data.labels import folded
 from reverie.data.log import FLAGS, VECTORS, Log
 from reverie.data.names import recognise, require_roles, unused_note
 from reverie.errors import ReverieError
@@ -56,7 +57,10 @@ def read_json_lines(path: Path, config: DataConfig) -> Log:
     first_lines(path, config)
     options = {"encoding": config.encoding, "convert_dates": False, "dtype": False, "precise_float": True}
     with pd.read_json(path, lines=True, chunksize=CHUNK_ROWS, **options) as chunks:
-        return read_frames(chunks, str(path), config)
+        try:
+            return read_frames(chunks, str(path), config)
+        except (TypeError, AttributeError) as error:
+            raise ReverieError(f"{path} has a line that is not a JSON object. Give one for each step.") from error
 
 
 def read_text(path: Path, config: DataConfig) -> Log:
@@ -72,7 +76,8 @@ def read_text(path: Path, config: DataConfig) -> Log:
         "skipinitialspace": True,
         "index_col": False,
     }
-    options |= {"encoding": config.encoding, "keep_default_na": False, "na_values": MISSING}
+    missing = [text for text in MISSING if folded(text) not in map(folded, config.action_labels or ())]
+    options |= {"encoding": config.encoding, "keep_default_na": False, "na_values": missing}
     with warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)  # it would otherwise drop the cells past the header
         try:
@@ -115,7 +120,7 @@ def read_frames(frames: Iterable[pd.DataFrame], source: str, config: DataConfig,
         remarks = [name for name in roles.get("observations", ()) if is_remark(head[name])]
         roles = recognise([name for name in names if name not in remarks], config.columns, rest_are_observations=True)
     require_roles(roles, names, source)
-    converter = Converter(source, "row" if first_line is None else "line", head)
+    converter = Converter(source, "row" if first_line is None else "line", head, bool(config.action_labels))
     parts = [
         {role: converter.array(chunk, role, columns) for role, columns in roles.items()} | {"lines": chunk.index}
         for chunk in chain([head], chunks)
@@ -147,8 +152,9 @@ def numbered(frames: Iterable[pd.DataFrame], first: int) -> Iterator[pd.DataFram
 class Converter:
     """Turns columns into arrays, and names the cell that cannot be turned."""
 
-    def __init__(self, source: str, row_word: str, head: pd.DataFrame) -> None:
+    def __init__(self, source: str, row_word: str, head: pd.DataFrame, has_labels: bool) -> None:
         self._source, self._row_word, self._head = source, row_word, head
+        self._has_labels = has_labels
         self._decimal_comma = False
 
     def array(self, frame: pd.DataFrame, role: Role, names: list[str]) -> Any:
@@ -174,7 +180,7 @@ class Converter:
         if not (len(cells) and all(isinstance(cell, str) for cell in cells)):
             return False
         words = cells.str.strip().str.lower()
-        return not (words.isin([*TRUTHS, ""]).all() or words.str.match(r"\W*\d").any())
+        return self._has_labels or not (words.isin([*TRUTHS, ""]).all() or words.str.match(r"\W*\d").any())
 
     def _numbers(self, column: pd.Series) -> Any:
         if column.dtype.kind in "biuf":
