@@ -81,24 +81,25 @@ def cluster(monkeypatch):
 
 def test_a_job_that_is_preempted_or_out_of_time_is_requeued_and_resumes(cluster, tmp_path):
     text = ONLINE.replace(', { env = "tasks:Fragile", name = "fragile" }', "").replace("[3, 4]", "[3]")
-    text = text.replace("150", "6000").replace("checkpoint_seconds = 0.1", "checkpoint_seconds = 1000")
+    text = text.replace("150", "10000").replace("checkpoint_seconds = 0.1", "checkpoint_seconds = 1000")
     study, run = written(tmp_path, text), tmp_path / "out/runs/CartPole-v1/default/seed=3"
 
     def logged():
         return (run / "metrics.jsonl").stat().st_size if (run / "metrics.jsonl").exists() else 0
 
     def saved():
-        return (run / "replay/0-0").stat().st_size, (run / "checkpoint.npz").stat().st_mtime_ns
+        return (run / "checkpoint.npz").stat().st_mtime_ns
 
     with ThreadPoolExecutor(1) as threads:
         sweep = threads.submit(reverie.sweep, study, out=tmp_path / "out", slurm=True)
         preempt = ["sbatch", "--partition=high", "--output=/dev/null", "--wrap=sleep 1"]
-        for size, interruption in ((500, preempt), (4000, ["scancel", "--signal=USR2", "--name=reverie"])):
-            wait_until(lambda size=size: logged() > size or sweep.done(), 400)
-            before = saved()[1]
+        for interruption in (preempt, ["scancel", "--signal=USR2", "--name=reverie"]):
+            so_far = logged()
+            wait_until(lambda so_far=so_far: logged() > so_far + 500 or sweep.done(), 400)
+            before = saved()
             subprocess.run(interruption, check=True)
             wait_until(lambda: output("squeue", "--noheader", "--name=reverie", "--format=%T") == "PENDING")
-            assert saved()[1] > before
+            wait_until(lambda before=before: saved() > before, 5)
             assert not (run / "result.json").exists()
             subprocess.run(["scontrol", "update", "StartTime=now", "Name=reverie"], check=False)
         finished = sweep.result(600)

@@ -43,12 +43,12 @@ def copy(unbroken, tmp_path):
 
 
 def test_signals_and_a_crash_save_the_run_which_resumes_bit_for_bit(unbroken, tmp_path):
-    """The second signal falls in an evaluation. Replay moves to disk and back on the way."""
+    """SIGTERM falls in an evaluation, and comes twice as from Slurm. Replay moves to disk and back on the way."""
     with pytest.raises(KeyboardInterrupt, match=r"Stopped at step 6\d.*reverie resume"):
         reverie.train(cartpole_that(lambda: signal.raise_signal(signal.SIGINT), [61]), out=tmp_path, **OPTIONS)
     with pytest.raises(ReverieError, match="given as code"):
         reverie.resume(tmp_path)
-    judge = cartpole_that(lambda: signal.raise_signal(signal.SIGTERM), [3])
+    judge = cartpole_that(lambda: signal.raise_signal(signal.SIGTERM) or signal.raise_signal(signal.SIGTERM), [3])
     with pytest.raises(KeyboardInterrupt, match="Stopped at step 10"):
         reverie.resume(tmp_path, env=cartpole_that(None, []), eval_env=judge, replay_memory=1e-9, **SILENT)
     with pytest.raises(ZeroDivisionError) as crash:

@@ -73,7 +73,7 @@ def test_generated_datasets_survive_every_reader(plan):
 
 
 def test_actions_that_are_words_are_numbered_alike_in_every_file(tmp_path):
-    words = ["Right", "right ", "None", "Right"] * 3
+    words = ["Right", "right ", "None", "Right"] * 2 + ["right.", "\uff32ight", "None", "Right"]
     table_of(TRUTH).assign(action=words).to_csv(tmp_path / "1.csv")
     table_of(TRUTH).assign(action="left").to_csv(tmp_path / "2.csv")
     data = load_dataset(tmp_path)

@@ -1,5 +1,6 @@
 """Discrete actions that are logged as words."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ MOST_LABELS = 1000
 
 
 def folded(label: str) -> str:
-    return label.strip().casefold()
+    return unicodedata.normalize("NFKC", label).strip().rstrip(".,;\0").casefold()
 
 
 def with_numbered_actions(log: Log) -> Log:

@@ -10,7 +10,8 @@ _active: list[threading.Event] = []
 
 @contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """An event that the first signal sets. A second signal acts as it usually would.
+    """An event that the first signal sets. A second Ctrl-C acts as it usually would. A second SIGTERM does not,
+    because Slurm sends two for one preemption.
 
     Only the main thread may handle signals. Another thread gets that one's event, if it has one.
     """
@@ -19,13 +20,9 @@ def deferred_interrupts() -> Iterator[threading.Event]:
         yield requested
         return
 
-    def restore() -> None:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
     def request(*_: object) -> None:
         requested.set()
-        restore()
+        signal.signal(signal.SIGINT, previous[signal.SIGINT])
 
     previous = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM)}
     _active.append(requested)
@@ -33,4 +30,5 @@ def deferred_interrupts() -> Iterator[threading.Event]:
         yield requested
     finally:
         _active.clear()
-        restore()
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
+from threading import Event
 from typing import Any
 
 from reverie.core.options import suggestion
@@ -28,18 +29,23 @@ class Job:
         self._perform, self._cells = perform, cells
 
     def __call__(self) -> None:
-        """submitit would requeue at once on Slurm's warning. The run saves itself first."""
+        """submitit would requeue at once on Slurm's warning. The run saves itself first. A bare SIGTERM means that
+        Slurm has decided already, to requeue the job or to cancel it."""
         requeue: Any = signal.getsignal(signal.SIGUSR2)
+        warned = Event()
 
-        def stop(*_: object) -> None:
-            raise KeyboardInterrupt
+        def warn(*_: object) -> None:
+            warned.set()
+            signal.raise_signal(signal.SIGTERM)
 
-        signal.signal(signal.SIGUSR2, lambda *_: signal.raise_signal(signal.SIGTERM))
-        signal.signal(signal.SIGTERM, stop)
+        signal.signal(signal.SIGUSR2, warn)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             self._perform(self._cells)
         except KeyboardInterrupt:
-            requeue(signal.SIGUSR2, None)
+            if warned.is_set():
+                requeue(signal.SIGUSR2, None)
+            raise SystemExit(128 + signal.SIGTERM) from None
 
     def checkpoint(self) -> Any:
         from submitit.helpers import DelayedSubmission
