@@ -12,7 +12,7 @@ from reverie.cli import main
 from reverie.core.codecs import ActionCodec, ObservationCodec
 from reverie.envs.config import EnvConfig
 from reverie.envs.source import EnvSource
-from reverie.offline.collection import Snapshot, first_episodes, spread
+from reverie.offline.collection import Snapshot, earliest_spans, spread
 from reverie.ppo.real import CompiledEnvs
 
 SMALL = {"envs": 16, "recurrent_size": 16, "width": 16, "minibatches": 2, "checkpoints": 4, "quiet": True}
@@ -77,9 +77,9 @@ def test_an_occupied_out_is_refused_before_any_work(tmp_path):
 
 def test_recording_waits_for_long_episodes():
     is_last = np.array([[0, 1], [0, 1], [0, 1], [1, 1]], bool)
-    assert first_episodes(is_last[:3], steps=3, limit=99) is None
-    assert first_episodes(is_last, steps=6, limit=99) == [(0, 4, 0), (0, 1, 1), (1, 2, 1)]
-    assert first_episodes(is_last[:3], steps=3, limit=3) == [(0, 3, 0)]
+    assert earliest_spans(is_last[:3], steps=3, limit=99) is None
+    assert earliest_spans(is_last, steps=6, limit=99) == [(0, 4, 0), (0, 1, 1), (1, 2, 1)]
+    assert earliest_spans(is_last[:3], steps=3, limit=3) == [(0, 3, 0)]
 
 
 def test_checkpoints_gather_where_the_return_rises():

@@ -16,7 +16,7 @@ from tiny import QUICK, TINY_STORM
 import reverie
 from reverie.core.images import resized
 from reverie.core.spaces import leaves
-from reverie.policies.noise import erf_inv
+from reverie.policies.jaxprs import erf_inv
 from reverie.policies.portable import pillow_weights, port_name, port_type
 
 onnxruntime = pytest.importorskip("onnxruntime", reason="needs the onnx extra")

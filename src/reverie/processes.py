@@ -99,3 +99,7 @@ def serve() -> None:
 
 if __name__ == "__main__":
     serve()
+
+
+def available_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tomllib
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -61,7 +62,27 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         sync_folder(path.parent)
 
 
-def read_json(path: Path) -> bytes:
+def new_file(out: Location) -> Path:
+    """A path that is free, in a folder that exists."""
+    if (path := Path(out).expanduser()).exists():
+        raise ReverieError(f"{path} exists, and is never overwritten. Choose another name.")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def is_vacant(folder: Path, *debris: str) -> bool:
+    return not folder.exists() or (folder.is_dir() and all(file.name in debris for file in folder.iterdir()))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_document(path).decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ReverieError(f"{path} is not valid TOML: {error}. Correct it.") from None
+
+
+def read_document(path: Path) -> bytes:
     with reading(path):
         require_at_most(path.stat().st_size, LARGEST_JSON, "bytes", path)
         return path.read_bytes()

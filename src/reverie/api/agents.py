@@ -11,13 +11,14 @@ from reverie.core.codecs import Codecs
 from reverie.core.compilation import default_precision
 from reverie.core.layers import Rng
 from reverie.core.layouts import Observations
+from reverie.core.options import names_code
 from reverie.data.dataset import Dataset
 from reverie.envs.source import import_attribute
 from reverie.errors import ReverieError
 from reverie.online import presets
 from reverie.online.agent import Agent
 from reverie.online.algorithm import Algorithm
-from reverie.online.config import OnlineConfig
+from reverie.online.config import OnlineConfig, RunConfig
 from reverie.online.dreamer.model import Dreamer
 from reverie.online.learner import Learner
 from reverie.online.optimism import Schedule
@@ -34,8 +35,8 @@ class Code(NamedTuple):
 def split_code(options: Mapping[str, Any]) -> tuple[dict[str, Any], Code]:
     """Take what is given as code out of the options, which are stored."""
     schedule = options.get("alpha_schedule")
-    if isinstance(schedule, str) and ":" in schedule:
-        schedule = import_attribute(schedule)
+    if names_code(schedule):
+        schedule = import_attribute(str(schedule))
     code = Code(schedule if callable(schedule) else None, own_model(options.get("agent")))
     marks = {name: "custom" for name, given in zip(("alpha_schedule", "agent"), code, strict=True) if given}
     return {**options, **marks}, code
@@ -80,3 +81,11 @@ def build_agent(
 def build_algorithm(config: OnlineConfig) -> Algorithm[Any]:
     learner: Any = StormLearner if config.run.agent == "storm" else Learner
     return learner(config.learner, config.optimism)
+
+
+def drafted(options: Mapping[str, Any], suite: str | None) -> tuple[dict[str, Any], Code, Any]:
+    """The checked options, what was code, and the config as far as it follows without knowing the spaces."""
+    options, code = split_code(options)
+    given = presets.checked_for(options.get("agent", RunConfig.agent), options)
+    presets.require_applicable(given, suite)
+    return given, code, presets.resolve(given, suite)

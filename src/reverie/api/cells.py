@@ -15,8 +15,10 @@ from reverie.api.policies import evaluate
 from reverie.api.resuming import resume
 from reverie.api.runs import Run
 from reverie.core.cohorts import run_together
+from reverie.core.options import names_code
 from reverie.errors import ReverieError
 from reverie.offline.rules import NAMES
+from reverie.runs.config import CODE_OPTIONS
 from reverie.runs.folder import RunFolder, locked
 from reverie.runs.interrupts import deferred_interrupts
 from reverie.studies.folder import StudyFolder, recipe_of
@@ -43,7 +45,7 @@ def attempt(folder: StudyFolder, cell: Cell) -> None:
 
 
 def code_of(cell: Cell, *names: str) -> dict[str, Any]:
-    return {name: cell.options[name] for name in names if ":" in str(cell.options.get(name))}
+    return {name: cell.options[name] for name in names if names_code(cell.options.get(name))}
 
 
 def trained(folder: StudyFolder, cell: Cell) -> Run:
@@ -54,7 +56,7 @@ def trained(folder: StudyFolder, cell: Cell) -> Run:
     else:
         arguments |= {"env": cell.env, "env_kwargs": cell.env_kwargs, "data": cell.data}
     if RunFolder(out).config.exists():
-        return resume(out, **arguments, **code_of(cell, "agent", "alpha_schedule", *NAMES))
+        return resume(out, **arguments, **code_of(cell, *CODE_OPTIONS, *NAMES))
     folder.write(folder.mark(out), settings=cell.settings)
     start: Any = train_offline if cell.kind == "offline" else train
     return start(out=out, seed=cell.seed, **arguments, **cell.options)

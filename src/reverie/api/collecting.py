@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.api.evaluators import suited
+from reverie.api.matching import suited
 from reverie.api.own_models import ModelFactory
 from reverie.api.policies import load_policy
 from reverie.core.codecs import Codecs

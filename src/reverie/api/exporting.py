@@ -12,10 +12,9 @@ from reverie.api.own_models import ModelFactory
 from reverie.api.policies import load_policy
 from reverie.core.options import Count, checked
 from reverie.core.spaces import described_spaces
-from reverie.errors import ReverieError
 from reverie.extras import require_extra
 from reverie.policies.portable import Portable
-from reverie.storage import Location, replacing, writing
+from reverie.storage import Location, new_file, replacing
 
 
 @dataclass(frozen=True)
@@ -37,9 +36,7 @@ def export(run: Location, *, out: Location, batch_size: int = 1, agent: ModelFac
     `agent` is as for `load_policy`.
     """
     require_extra("onnx", "onnx")
-    path, batch_size = Path(out).expanduser(), checked("batch_size", batch_size, Count)
-    if path.exists():
-        raise ReverieError(f"{path} exists, and is never overwritten. Choose another out.")
+    path, batch_size = new_file(out), checked("batch_size", batch_size, Count)
     policy = load_policy(run, agent, precision="float32")
     portable = Portable(policy, batch_size)
     from reverie.policies.onnx import to_onnx
@@ -51,8 +48,6 @@ def export(run: Location, *, out: Location, batch_size: int = 1, agent: ModelFac
     }
     for name, value in facts.items():
         model.metadata_props.add(key=name, value=json.dumps(value))
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(model.SerializeToString())
     inputs, outputs = (

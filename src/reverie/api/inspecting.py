@@ -14,22 +14,21 @@ import numpy as np
 import psutil
 
 from reverie.api import logs
-from reverie.api.agents import resolved_config, split_code
+from reverie.api.agents import drafted, resolved_config
 from reverie.api.costs import offline_seconds, online_counts
 from reverie.api.datasets import load_dataset
-from reverie.api.latent import Launch, World
+from reverie.api.latent import LatentLaunch, World
 from reverie.api.launching import Audience
 from reverie.core.codecs import Codecs
 from reverie.core.trees import count_parameters
 from reverie.data.dataset import UNKNOWN, Dataset, Ending
 from reverie.data.inference import inferred_horizon, leaf_arrays
 from reverie.data.sources import SUFFIXES
+from reverie.envs.config import SUITE_OPTIONS
 from reverie.envs.faults import examined
-from reverie.envs.source import EnvSource, suite_of
+from reverie.envs.source import PURE_SUITES, EnvSource, suite_of
 from reverie.envs.stream import EnvStream
 from reverie.offline import presets as offline_presets
-from reverie.online import presets
-from reverie.online.config import RunConfig
 from reverie.online.optimism import Lean
 from reverie.online.trainer import Trainer
 from reverie.runs.folder import RunFolder
@@ -58,7 +57,7 @@ def is_env(subject: Any) -> bool:
         path.exists()
         or path.suffix.lower() in SUFFIXES
         or subject.startswith(("/", ".", "~"))
-        or (path.parent.name and path.parent.is_dir() and not suite_of(subject))
+        or (path.parent.name and path.parent.is_dir() and path.parent.name not in (*SUITE_OPTIONS, *PURE_SUITES))
     )
 
 
@@ -127,16 +126,13 @@ def cost_of_logs(data: Dataset) -> dict[str, Any]:
 def inspect_env(
     env: Any, env_kwargs: Mapping[str, Any] | None = None, measure: bool = True, **options: Any
 ) -> dict[str, Any]:
-    options, code = split_code(options)
-    given, suite = presets.checked_for(options.get("agent", RunConfig.agent), options), suite_of(env)
-    presets.require_applicable(given, suite)
-    draft = presets.resolve(given, suite)
+    given, code, draft = drafted(options, suite := suite_of(env))
     source = EnvSource(env, draft.env, env_kwargs)
     with source.batch(draft.run.envs, draft.run.workers) as envs, TemporaryDirectory() as scratch:
         stream = EnvStream(envs, source.config.image_size, draft.run.seed)
         codecs, findings = stream.codecs, examined(stream, replaying=not draft.run.updates_between_episodes)
         config = resolved_config(given | {"envs": len(envs)}, suite, codecs, None)
-        launch = Launch(config, RunFolder(scratch), codecs, World(source, stream), None, None, code, Audience())
+        launch = LatentLaunch(config, RunFolder(scratch), codecs, World(source, stream), None, None, code, Audience())
         trainer, cost = launch.trainer(), online_counts(config, codecs, source.config.frames_per_step)
         cost |= {"replay": str(trainer.budget), "parameters": count_parameters(trainer.state.agent)}
         if measure:

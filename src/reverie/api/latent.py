@@ -10,12 +10,13 @@ import jax
 import numpy as np
 
 from reverie.api import logs
-from reverie.api.agents import Code, build_agent, build_algorithm, task_of
+from reverie.api.agents import Code, build_agent, build_algorithm, split_code, task_of
 from reverie.api.env_records import record_of
-from reverie.api.evaluators import periodic_evaluator
+from reverie.api.evaluators import LEAST_EPISODE_LIMIT, periodic_evaluator
 from reverie.api.launching import Audience, Stage
+from reverie.api.runs import adjusted_options
 from reverie.core.codecs import Codecs
-from reverie.core.options import to_options
+from reverie.core.options import from_options, to_options
 from reverie.core.spaces import described_spaces
 from reverie.core.trees import count_parameters
 from reverie.data.dataset import Dataset
@@ -32,7 +33,7 @@ from reverie.policies.evaluation import STEP_LIMIT
 from reverie.policies.policy import Policy
 from reverie.runs.folder import RunFolder, library_versions
 from reverie.runs.loop import Cadence, Work
-from reverie.runs.words import aligned, preset_line
+from reverie.runs.words import AGENT_TITLES, aligned, preset_line
 
 
 class World(NamedTuple):
@@ -47,7 +48,7 @@ class Logs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Launch:
+class LatentLaunch:
     """A run, new or resumed, whose config is resolved."""
 
     config: OnlineConfig
@@ -77,7 +78,7 @@ class Launch:
         labels = self.logs.record["action_labels"] if self.logs else ()
         policy = Policy(work.controller, self.codecs, config.env, description["env"], labels)
         # Where episodes need not end, evaluation would otherwise cost far more than training.
-        limit = min(STEP_LIMIT, max(5000, run.steps // run.envs))
+        limit = min(STEP_LIMIT, max(LEAST_EPISODE_LIMIT, run.steps // run.envs))
 
         evaluator = periodic_evaluator(
             self.judge,
@@ -118,7 +119,7 @@ class Launch:
         run = self.config.run
         if self.world and self.judge is self.world.source and self.judge.is_instance:
             return run.steps + 1  # evaluating in the one instance would cut a training episode short
-        return run.eval_every or max(5000 if self.world else 1, run.steps // 10)
+        return run.eval_every or min(run.steps, max(5000 if self.world else 1, run.steps // 10))
 
     def _description(self) -> dict[str, Any]:
         source = self.world.source if self.world else None
@@ -136,7 +137,7 @@ class Launch:
     def introduction(self, trainer: Trainer) -> str:
         """What was understood, and what is about to happen."""
         config, run, agent, lines = self.config, self.config.run, trainer.state.agent, {}
-        kind = {"dreamer": "DreamerV3", "storm": "STORM"}.get(run.agent) or type(agent.model).__name__
+        kind = AGENT_TITLES.get(run.agent) or type(agent.model).__name__
         kind = kind if config.optimism.optimism == "none" else f"Optimistic {kind}"
         device = f"{config.learner.precision} on {jax.default_backend()}"
         schedule = f"{run.steps:,} updates on the logs"
@@ -162,3 +163,9 @@ class Launch:
             "folder": str(self.folder.path),
         }
         return aligned(lines | preset_line(run.preset, presets.departures(config)))
+
+
+def resumed_config(folder: RunFolder, options: Mapping[str, Any]) -> tuple[Any, Code]:
+    options, code = split_code(options)
+    kind = presets.config_class(folder.read_config()["options"]["agent"])
+    return from_options(kind, adjusted_options(folder, kind, options)), code

@@ -1,6 +1,5 @@
 """What starting any kind of run has in common: its config file, its audience and the loop around its work."""
 
-import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from reverie.runs.folder import RunFolder
 from reverie.runs.loop import Cadence, Evaluator, Loop, Work
 from reverie.runs.metrics import Callback
 from reverie.runs.mirrors import weights_and_biases
-from reverie.storage import Location, parse_versioned, read_json
+from reverie.storage import Location, parse_versioned, read_document, read_toml
 
 Call = TypeVar("Call", bound=Callable[..., Any])
 
@@ -102,12 +101,8 @@ def read_config_file(path: Path, subject: str, given: Mapping[str, Any]) -> dict
         raise ReverieError(f"{path} does not exist. Give a TOML file of options, or a run's config.json.")
     if path.is_dir() or path.suffix.lower() == ".json":
         path = RunFolder(path).config if path.is_dir() else path
-        return repeated(parse_versioned(read_json(path), path), subject, given)
-    try:
-        table = tomllib.loads(read_json(path).decode("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise ReverieError(f"{path} is not valid TOML: {error}. Correct it.") from error
-    return {name.replace("-", "_"): value for name, value in table.items()}
+        return repeated(parse_versioned(read_document(path), path), subject, given)
+    return {name.replace("-", "_"): value for name, value in read_toml(path).items()}
 
 
 def repeated(stored: Mapping[str, Any], subject: str, given: Mapping[str, Any]) -> dict[str, Any]:

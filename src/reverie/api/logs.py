@@ -24,8 +24,6 @@ from reverie.runs.folder import RunFolder
 from reverie.runs.words import column_list
 from reverie.storage import open_arrays
 
-DATA_OPTIONS = {field.name for field in fields(DataConfig)}
-
 
 def data_config(options: Mapping[str, Any]) -> DataConfig:
     return DataConfig(**checked_fields(fields(DataConfig), options))
@@ -101,7 +99,7 @@ def record_of(data: files.DataLike, logs: Dataset, config: DataConfig) -> dict[s
 
 
 def loaded_again(
-    record: Mapping[str, Any], data: files.DataLike | None, prepare: Callable[[Dataset], Dataset]
+    record: Mapping[str, Any], data: files.DataLike | None, prepare: Callable[[Dataset], Dataset] = lambda logs: logs
 ) -> Dataset:
     if data is None and not record["paths"]:
         raise ReverieError(

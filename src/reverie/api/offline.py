@@ -10,8 +10,8 @@ import jax
 
 from reverie.api import logs
 from reverie.api.env_records import record_of, recorded_judge
-from reverie.api.evaluators import periodic_evaluator
-from reverie.api.image_logs import train_latent
+from reverie.api.evaluators import LEAST_EPISODE_LIMIT, periodic_evaluator
+from reverie.api.latent_offline import train_latent
 from reverie.api.launching import Audience, Stage, configurable
 from reverie.api.runs import Run, adjusted_options, vacant_folder
 from reverie.core.codecs import Codecs
@@ -20,6 +20,7 @@ from reverie.core.options import checked_options, option_names, to_options
 from reverie.core.spaces import described_spaces, leaves, stored_spaces
 from reverie.core.trees import count_parameters
 from reverie.data import files
+from reverie.data.config import DATA_OPTIONS
 from reverie.data.dataset import Dataset
 from reverie.data.inference import inferred_horizon
 from reverie.envs.config import EnvConfig
@@ -73,10 +74,8 @@ def train_offline(
     latent world model in place of the ensemble.
     """
     assert data is not None
-    audience, reading = (
-        Audience.taken_from(options),
-        {name: options[name] for name in options.keys() & logs.DATA_OPTIONS},
-    )
+    audience = Audience.taken_from(options)
+    reading = {name: options[name] for name in options.keys() & DATA_OPTIONS}
     if not options.keys() & LATENT_OPTIONS:  # a mistake is refused before the logs are read
         checked_options(OfflineConfig, {name: value for name, value in options.items() if name != "preset"})
     functions = imported(reward_fn=reward_fn, termination_fn=termination_fn, start_fn=start_fn)
@@ -87,6 +86,8 @@ def train_offline(
             raise ReverieError(
                 f"{min(functions)} is for an ensemble on vectors. Put its results into the logs instead."
             )
+        if shared_models:
+            raise ReverieError("shared_models is for an ensemble, and this is a latent world model. Leave it out.")
         others = {name: options[name] for name in options.keys() - reading.keys()}
         return train_latent(logs.record_of(data, dataset, data_config), dataset, folder, judge, audience, others)
 
@@ -99,7 +100,7 @@ def train_offline(
     suited = presets.laptop_options(rules.observations.layout, rules.actions.layout)
     config = presets.resolve(given | {"horizon": horizon}, suited)
     record = logs.record_of(data, dataset, data_config) | {"horizon_reason": reason}
-    Launch(config, folder, record, rules, judge, audience, shared_models).run(dataset, new=True)
+    EnsembleLaunch(config, folder, record, rules, judge, audience, shared_models).run(dataset, new=True)
     return Run(folder.path)
 
 
@@ -118,7 +119,7 @@ def resume_offline(
     judge, record = recorded_judge(stored["eval_env"], eval_env, env_kwargs), stored["data"]
     prepare = partial(prepared, rules=rules, config=config)
     dataset = None if folder.models.exists() else logs.loaded_again(record, data, prepare)
-    Launch(config, folder, record, rules, judge, audience, shared_models).run(dataset, new=False)
+    EnsembleLaunch(config, folder, record, rules, judge, audience, shared_models).run(dataset, new=False)
     return Run(folder.path)
 
 
@@ -160,7 +161,7 @@ def prepared(data: Dataset, rules: Rules, config: OfflineConfig) -> Dataset:
 
 
 @dataclass(frozen=True)
-class Launch:
+class EnsembleLaunch:
     """An offline run, new or resumed, whose config is resolved."""
 
     config: OfflineConfig
@@ -177,8 +178,8 @@ class Launch:
         config, run, folder, rules = self.config, self.config.run, self.folder, self.rules
         fitter = None if dataset is None else Fitter(Encoded(dataset), config.ensemble, run.seed)
         blank = RecurrentController(rules.observations.layout, rules.actions.layout, config.ppo, rng=None)
-        policy = Policy(blank, Codecs(rules.observations, rules.actions), EnvConfig(), None, self.data["action_labels"])
-        description, limit = self._description(), max(5000, config.simulation.horizon or 0)
+        policy = Policy(blank, rules.codecs, EnvConfig(), None, self.data["action_labels"])
+        description, limit = self._description(), max(LEAST_EPISODE_LIMIT, config.simulation.horizon or 0)
 
         evaluator = periodic_evaluator(self.judge, policy, run.eval_episodes, run.seed, limit)
         with evaluator as evaluate, folder.writing(new):
@@ -203,7 +204,7 @@ class Launch:
             "options": to_options(self.config),
             "departures": presets.departures(self.config),
             "versions": library_versions(),
-            **described_spaces(Codecs(self.rules.observations, self.rules.actions)),
+            **described_spaces(self.rules.codecs),
         }
 
     def _introduction(self, controller: RecurrentController) -> str:

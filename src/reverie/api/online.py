@@ -8,21 +8,19 @@ from typing import Any
 import numpy as np
 
 from reverie.api import logs
-from reverie.api.agents import Code, resolved_config, split_code
+from reverie.api.agents import Code, drafted, resolved_config
 from reverie.api.env_records import recorded_id, source_to_resume
-from reverie.api.evaluators import require_matching_spaces
-from reverie.api.latent import Launch, Logs, World
+from reverie.api.latent import LatentLaunch, Logs, World, resumed_config
 from reverie.api.launching import Audience, configurable
-from reverie.api.runs import Run, adjusted_options, vacant_folder
+from reverie.api.matching import require_matching_spaces
+from reverie.api.runs import Run, vacant_folder
 from reverie.core.codecs import Codecs, Scale
-from reverie.core.options import from_options
 from reverie.core.spaces import leaves, stored_spaces
+from reverie.data.config import READING
 from reverie.data.files import DataLike
 from reverie.envs.source import EnvLike, EnvSource, suite_of
 from reverie.envs.stream import EnvStream
 from reverie.errors import ReverieError
-from reverie.online import presets
-from reverie.online.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.storage import Location
 
@@ -47,13 +45,10 @@ def train(
     """
     assert env is not None
     audience = Audience.taken_from(options)
-    reading = {name: options.pop(name) for name in logs.DATA_OPTIONS - {"action_bounds"} if name in options}
+    reading = {name: options.pop(name) for name in READING if name in options}
     if data is None and (reading or options.get("pretrain_updates")):
         raise ReverieError(f"{min(reading, default='pretrain_updates')} is for logs. Give --data, or leave it out.")
-    options, code = split_code(options)
-    given, suite = presets.checked_for(options.get("agent", RunConfig.agent), options), suite_of(env)
-    presets.require_applicable(given, suite)
-    draft = presets.resolve(given, suite)
+    given, code, draft = drafted(options, suite := suite_of(env))
     source = EnvSource(env, draft.env, env_kwargs)
     folder = vacant_folder(out, source.name)
     with source.batch(draft.run.envs, draft.run.workers) as envs:
@@ -101,15 +96,13 @@ def resume_online(
     **options: Any,
 ) -> Run:
     stored, audience = folder.read_config(), Audience.taken_from(options)
-    options, code = split_code(options)
-    kind = presets.config_class(stored["options"]["agent"])
-    config = from_options(kind, adjusted_options(folder, kind, options))
+    config, code = resumed_config(folder, options)
     source = source_to_resume(stored["env"], env, config.env, env_kwargs)
     if eval_env is None and stored["eval_env"]:
         eval_env = recorded_id(stored["eval_env"], "eval_env")
     past = Logs(stored["data"], None) if stored["data"] else None
     if past and not folder.checkpoint.exists():
-        past = past._replace(dataset=logs.loaded_again(past.record, data, lambda dataset: dataset))
+        past = past._replace(dataset=logs.loaded_again(past.record, data))
     with source.batch(config.run.envs, config.run.workers) as envs:
         if len(envs) != config.run.envs:
             raise ReverieError(
@@ -133,5 +126,5 @@ def launch(
 ) -> None:
     is_same = eval_env is None or eval_env == world.source.env
     judge = world.source if is_same else EnvSource(eval_env, config.env)  # type: ignore[arg-type]
-    if not Launch(config, folder, world.stream.codecs, world, past, judge, code, audience).run(new):
+    if not LatentLaunch(config, folder, world.stream.codecs, world, past, judge, code, audience).run(new):
         warnings.warn("The budget ended before training began, so the policy is untrained. Raise steps.", stacklevel=4)

@@ -6,7 +6,7 @@ from typing import Any
 
 from reverie.api.agents import build_agent, task_of
 from reverie.api.env_records import source_to_evaluate
-from reverie.api.evaluators import suited
+from reverie.api.matching import suited
 from reverie.api.own_models import ModelFactory, own_model
 from reverie.core.codecs import Codecs
 from reverie.core.options import Count, Natural, Seed, checked, from_options

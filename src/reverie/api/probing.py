@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from reverie.api.env_records import recorded_judge
-from reverie.api.evaluators import suited
+from reverie.api.matching import suited
 from reverie.api.offline import Function, stored_rules
 from reverie.api.policies import load_policy
 from reverie.core.options import Count, Seed, checked, from_options

@@ -11,9 +11,11 @@ from reverie.api.offline import Function, rules_for
 from reverie.api.probing import probe
 from reverie.api.runs import Run
 from reverie.api.worlds import ensemble_world, latent_world
+from reverie.core.options import suggestion
 from reverie.core.spaces import stored_spaces
 from reverie.errors import ReverieError
 from reverie.figures import rendered, styled
+from reverie.offline.rules import NAMES
 from reverie.reports.page import Page, require_replaceable
 from reverie.reports.run import learning_curve, run_page
 from reverie.reports.scores import Scoreboard
@@ -44,6 +46,8 @@ def report(*runs: Any, out: Location | None = None, **functions: Function) -> Re
 
     An offline run's hidden states are studied first, if they have not been and its `functions`, if any, are given.
     """
+    for name in functions.keys() - set(NAMES):
+        raise ReverieError(f"There is no option {name}. {suggestion(name, ('out', *NAMES), 'Leave it out.')}")
     paths = [
         Path(run).expanduser() for given in runs for run in (given if isinstance(given, list | tuple) else [given])
     ]

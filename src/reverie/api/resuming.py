@@ -19,7 +19,7 @@ def resume(run: Location, **arguments: Any) -> Run:
         from reverie.api.offline import resume_offline
 
         return resume_offline(folder, **arguments)
-    from reverie.api.image_logs import resume_latent
+    from reverie.api.latent_offline import resume_latent
     from reverie.api.online import resume_online
 
     remembered: dict[str, Any] = {"agent": run.agent} if isinstance(run, Run) and run.agent else {}

@@ -13,6 +13,7 @@ from reverie.core.options import Count, checked
 from reverie.errors import ReverieError
 from reverie.runs.folder import locked
 from reverie.runs.progress import Display
+from reverie.runs.words import last_line
 from reverie.storage import Location
 from reverie.studies.folder import Study, StudyFolder
 from reverie.studies.local import run_locally, slots_for, visible_gpus
@@ -97,6 +98,6 @@ class Tally:
                 if not self._folder.result(cell).exists():
                     if not (failure := self._folder.failure(cell)).exists():
                         self._folder.note_failure(cell, death or "It left no result.")
-                    self._display.say(f"{cell.name} failed: {failure.read_text().strip().splitlines()[-1]}")
+                    self._display.say(f"{cell.name} failed: {last_line(failure.read_text())}")
                 self._done += 1
                 self._display.update(self._done, force=True)

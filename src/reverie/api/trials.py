@@ -6,15 +6,18 @@ from typing import Any
 
 from reverie.api import logs
 from reverie.api.costs import offline_seconds, online_counts
-from reverie.api.evaluators import adapt_to_logs
+from reverie.api.matching import adapt_to_logs
 from reverie.api.online import PRETRAIN_UPDATES, logs_for
 from reverie.core.codecs import Codecs
+from reverie.core.options import names_code
+from reverie.data.config import DATA_OPTIONS, READING
 from reverie.envs.config import EnvConfig
 from reverie.envs.source import EnvSource, import_attribute
 from reverie.envs.stream import EnvStream
 from reverie.errors import ReverieError
 from reverie.offline.presets import resolve_collection
-from reverie.studies.plan import READING, Cell, blaming, resolved
+from reverie.runs.config import CODE_OPTIONS
+from reverie.studies.plan import Cell, blaming, resolved
 
 SMALL = 3_000_000
 """The most parameters of a model whose seeds share a GPU."""
@@ -52,7 +55,7 @@ def cost_of(cells: Sequence[Cell]) -> tuple[dict[str, Any], set[str]]:
 
     for cell in {cell.group: cell for cell in cells}.values():
         draft = resolved(cell.kind, cell.env, cell.options)
-        reading = {key: cell.options[key] for key in logs.DATA_OPTIONS & cell.options.keys()}
+        reading = {key: cell.options[key] for key in DATA_OPTIONS & cell.options.keys()}
         with blaming(f"{cell.task}, variant {cell.variant}"):
             require_functions(cell)
             codecs, steps = once((cell.task, getattr(draft, "env", None), reading), lambda: tried(cell, draft))  # noqa: B023
@@ -79,6 +82,6 @@ def cost_of(cells: Sequence[Cell]) -> tuple[dict[str, Any], set[str]]:
 
 def require_functions(cell: Cell) -> None:
     for key, value in cell.options.items():
-        names_code = key.endswith("_fn") or (key in ("agent", "alpha_schedule") and ":" in value)
-        if names_code and not callable(import_attribute(str(value))):
+        is_code = key.endswith("_fn") or (key in CODE_OPTIONS and names_code(value))
+        if is_code and not callable(import_attribute(str(value))):
             raise ReverieError(f"{key} cannot be {value}, which names no function. Give module:name.")

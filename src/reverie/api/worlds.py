@@ -51,7 +51,7 @@ def ensemble_world(folder: RunFolder, stored: Mapping[str, Any], rules: Rules) -
         return layout.from_vectors(jax.device_get(drawn))
 
     provenance = Provenance("none", simulator.horizon, 0, starts, cache(partial(read_native, folder.held_out)))
-    return LearnedWorld(EnsemblePredictor(simulator), Codecs(rules.observations, rules.actions), provenance)
+    return LearnedWorld(EnsemblePredictor(simulator), rules.codecs, provenance)
 
 
 def time_limit(stored: Mapping[str, Any]) -> int | None:

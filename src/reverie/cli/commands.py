@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import reverie
-from reverie.runs.words import aligned, column_list, in_bytes, in_time
+from reverie.runs.words import aligned, column_list, in_bytes, in_time, last_line
 
 Result = tuple[dict[str, Any], str]
 
@@ -89,7 +89,7 @@ def sweep(**arguments: Any) -> Result:
         return study, aligned(lines | {"they need": cost_lines(study)})
     table, failures = study.table, study.failures
     found = {"study": str(study.path), "runs": json.loads(table.to_json(orient="records")), "failures": failures}
-    parts = [f"{name} failed: {reason.strip().splitlines()[-1]}" for name, reason in failures.items()]
+    parts = [f"{name} failed: {last_line(reason)}" for name, reason in failures.items()]
     if len(table):
         keys = [table[key].astype(str) for key in table if key not in ("seed", "score")]
         summary = table.score.groupby(keys, sort=False, dropna=False).agg(["count", "mean", "sem"])

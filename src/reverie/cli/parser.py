@@ -13,7 +13,7 @@ from reverie.data.config import DataConfig
 from reverie.offline import presets as offline_presets
 from reverie.offline.config import OfflineConfig
 from reverie.online import presets as online_presets
-from reverie.runs.config import ADJUSTABLE
+from reverie.runs.config import ADJUSTABLE, CODE_OPTIONS
 
 ENV = "A Gymnasium id, module:callable, atari/GAME, dmc/DOMAIN_TASK, gymnax/ID or brax/NAME."
 DATA = "Logs: d3rlpy, D4RL, Minari, LeRobot, npz, CSV, Parquet or JSON lines, a folder of them, or an online run."
@@ -102,9 +102,7 @@ def build_parser() -> Parser:
     # Every option is accepted, so that a change to one is refused by name.
     every = [section for kind in (OfflineConfig, *online_presets.CONFIGS.values()) for section in sections(kind)]
     for name, option in {option.name: option for section in every for option in documented_options(section)}.items():
-        add_option(
-            resume, option, option.help if name in (*ADJUSTABLE, "agent", "alpha_schedule") else argparse.SUPPRESS
-        )
+        add_option(resume, option, option.help if name in (*ADJUSTABLE, *CODE_OPTIONS) else argparse.SUPPRESS)
 
     collect = command(
         commands.collect,

@@ -1,1 +1,1 @@
-"""Spaces and their codecs, layers, distributions, returns and optimisers. Pure, with no I/O."""
+"""Options, spaces and their codecs, numerical parts, and ways to compile an update. It touches no files."""

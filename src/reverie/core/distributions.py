@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from reverie.core.layers import Activations, sigmoid, split_rows
+from reverie.core.layers import Activations, sigmoid, split_rows, with_value
 from reverie.core.layouts import ActionLayout
 
 PerExample: TypeAlias = Float[Array, " batch"]
+UNIFORM_MIX = 0.01
+"""The uniform share of every latent variable, which keeps its KL finite."""
 
 
 def symlog(x: Array) -> Array:
@@ -72,6 +74,15 @@ class Categorical(eqx.Module):
 
     def kl(self, other: "Categorical") -> PerExample:
         return jnp.sum(self.probs * (self.log_probs - other.log_probs), (0, 1))
+
+    def straight_through(self, value: Activations) -> Activations:
+        """`value`, with the gradient of the probabilities."""
+        return with_value(self.probs.reshape(value.shape), value)
+
+
+def split_kl(posterior: Categorical, prior: Categorical) -> tuple[PerExample, PerExample]:
+    """The dynamics term KL[sg(q) ‖ p] and the representation term KL[q ‖ sg(p)]."""
+    return jax.lax.stop_gradient(posterior).kl(prior), posterior.kl(jax.lax.stop_gradient(prior))
 
 
 class Masked(Categorical):

@@ -7,7 +7,7 @@ import ast
 import difflib
 import inspect
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import Field, asdict, fields
 from functools import cache
 from itertools import pairwise
@@ -111,3 +111,17 @@ def from_options(config: type[Config], options: Mapping[str, Any]) -> Config:
 
 def to_options(config: Any) -> dict[str, Any]:
     return {name: value for section in asdict(config).values() for name, value in section.items()}
+
+
+def names_code(value: Any) -> bool:
+    """Whether it is module:name."""
+    return isinstance(value, str) and ":" in value
+
+
+def differences(used: Any, published: Mapping[str, Any], ignored: Collection[str]) -> dict[str, dict[str, Any]]:
+    """The options in which the config `used` differs from a preset's, with both values."""
+    return {
+        name: {"used": value, "preset": published[name]}
+        for name, value in to_options(used).items()
+        if value != published[name] and name not in ignored
+    }

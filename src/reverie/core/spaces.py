@@ -1,13 +1,14 @@
 """Walking, rebuilding and describing Gymnasium spaces."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from reverie.errors import ReverieError
 from reverie.limits import MOST_ENTRIES, require_at_most, require_shallow
@@ -82,9 +83,9 @@ def assemble(space: spaces.Space, values: dict[Path, Any], path: Path = ()) -> A
     return values[path] if path in values else np.zeros(space.shape, space.dtype)
 
 
-def map_leaves(space: spaces.Space, change: Callable[[Leaf], spaces.Space], root: str = "space") -> spaces.Space:
+def map_leaves(space: spaces.Space, change: Callable[[Leaf], spaces.Space]) -> spaces.Space:
     """`space` with each leaf replaced."""
-    changed = {leaf.path: change(leaf) for leaf in leaves(space, root)}
+    changed = {leaf.path: change(leaf) for leaf in leaves(space, "space")}
 
     def rebuilt(part: spaces.Space, path: Path) -> spaces.Space:
         match part:
@@ -174,3 +175,7 @@ def described_spaces(owner: Any) -> dict[str, Any]:
 
 def stored_spaces(header: Mapping[str, Any]) -> tuple[Any, Any]:
     return rebuild(header["observation_space"]), rebuild(header["action_space"])
+
+
+def batched(space: spaces.Space, members: Sequence[Any]) -> Any:
+    return concatenate(space, members, create_empty_array(space, len(members)))

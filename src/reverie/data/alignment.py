@@ -11,7 +11,7 @@ import numpy as np
 from reverie.data.config import Alignment, Role
 from reverie.data.dataset import count_rows
 from reverie.data.endings import boundaries
-from reverie.data.log import FLAGS, Log, finite_rows
+from reverie.data.log import Log, finite_rows, flagged_rows
 from reverie.data.names import normalised
 from reverie.errors import ReverieError
 
@@ -35,7 +35,7 @@ def is_open(log: Log) -> bool:
 
 
 def last_rows(log: Log) -> np.ndarray:
-    lasts = np.any([boundaries(log), *(log.arrays[role] == 1 for role in log.arrays.keys() & FLAGS[:3])], 0)
+    lasts = boundaries(log) | flagged_rows(log)
     lasts |= np.append(np.diff(log.arrays["stream"]) != 0, True) if "stream" in log.arrays else False
     return np.append(lasts[:-1], True)
 

@@ -1,6 +1,6 @@
 """How logs are read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal, TypeAlias
 
 from reverie.core.options import Bounds, Count
@@ -49,3 +49,8 @@ class DataConfig:
     """What an ending means where the logs do not say. By default it is judged from the episodes' lengths."""
     episode_length: Count | None = None
     """For logs that do not mark time limits: an episode that reaches this many steps was reset."""
+
+
+DATA_OPTIONS = {field.name for field in fields(DataConfig)}
+READING = DATA_OPTIONS - {"action_bounds"}
+"""Those that an online run takes for its logs. Its action bounds belong to its environment."""

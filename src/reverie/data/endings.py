@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from reverie.data.dataset import Dataset, Ending, count_rows
-from reverie.data.log import FLAGS, OBSERVED, Log, finite_rows, flag, require_finite
+from reverie.data.log import ENDS, FLAGS, OBSERVED, Log, finite_rows, flag, flagged_rows, require_finite
 
 
 def boundaries(log: Log) -> np.ndarray:
@@ -24,10 +24,10 @@ def reset_rows(log: Log) -> np.ndarray:
 
     Such a row holds the final observation, so it lies near the row before it and far from the row after it.
     """
-    arrays, ends, none = log.arrays, log.arrays.keys() & FLAGS[:3], np.empty(0, int)
+    arrays, ends, none = log.arrays, log.arrays.keys() & ENDS, np.empty(0, int)
     if not ends or "rewards" not in arrays or count_rows(arrays["observations"]) != len(log):
         return none
-    flagged = np.any([arrays[role] == 1 for role in ends], 0)
+    flagged = flagged_rows(log)
     same_stream = np.diff(arrays["stream"]) == 0 if "stream" in arrays else True
     rows = np.flatnonzero(flagged[:-1] & same_stream) + 1
     tested = rows[rows < len(log) - 1][:1000]
@@ -51,10 +51,10 @@ def reset_rows(log: Log) -> np.ndarray:
 
 def without_padding(log: Log) -> Log:
     """Episodes may be filled up to one length with rows that hold the flag, no reward and a frozen observation."""
-    ends, observations = log.arrays.keys() & FLAGS[:3], log.arrays["observations"]
+    ends, observations = log.arrays.keys() & ENDS, log.arrays["observations"]
     if not ends or count_rows(observations) != len(log):
         return log
-    flagged = np.any([log.arrays[role] == 1 for role in ends], 0)
+    flagged = flagged_rows(log)
     edges = np.flatnonzero(
         np.diff(np.append(False, flagged[:-1] & ~boundaries(log)[:-1]) & flagged, prepend=False, append=False)
     )
@@ -102,8 +102,8 @@ def without_final_rows(log: Log, finds_resets: bool) -> tuple[Log, np.ndarray | 
 
 
 def marked_endings(log: Log, episode_length: int | None) -> np.ndarray:
-    terminated, truncated, done = (flag(log, role) for role in FLAGS[:3])
-    present = log.arrays.keys() & FLAGS[:3]
+    terminated, truncated, done = (flag(log, role) for role in ENDS)
+    present = log.arrays.keys() & ENDS
     endings = np.zeros(len(log), np.int8)
     marked = boundaries(log)
     if "episode" in log.arrays:  # some logs, LeRobot's among them, raise a flag early and hold it to the end

@@ -12,7 +12,8 @@ from reverie.data.config import Role
 from reverie.data.dataset import count_rows, take
 from reverie.errors import ReverieError
 
-FLAGS: tuple[Role, ...] = ("terminated", "truncated", "done", "first")
+ENDS: tuple[Role, ...] = ("terminated", "truncated", "done")
+FLAGS: tuple[Role, ...] = (*ENDS, "first")
 OBSERVED: tuple[Role, ...] = ("observations", "next_observations")
 VECTORS: tuple[Role, ...] = (*OBSERVED, "actions")
 LARGEST = np.finfo(np.float32).max
@@ -151,3 +152,8 @@ def flag(log: Log, role: Role, excused: Any = False) -> np.ndarray:
         found = "empty" if np.isnan(values[row]) else f"{values[row]:g}"
         log.refuse(row, f"{log.name(role)} is {found}. A flag must be 0, 1, true or false.")
     return values == 1
+
+
+def flagged_rows(log: Log) -> np.ndarray:
+    """Where any of the `ENDS` is set."""
+    return np.any([np.zeros(len(log), bool), *(log.arrays[role] == 1 for role in log.arrays.keys() & ENDS)], 0)

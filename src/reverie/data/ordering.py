@@ -3,7 +3,7 @@
 import numpy as np
 
 from reverie.data.dataset import count_rows
-from reverie.data.log import Log
+from reverie.data.log import Log, flagged_rows
 from reverie.data.names import normalised
 from reverie.errors import ReverieError
 
@@ -44,10 +44,7 @@ def only_restarts(log: Log) -> bool:
         return False
     time = log.arrays["time"]
     moves = np.diff(time)
-    flagged = np.any(
-        [moves >= 0, *(log.arrays[role][:-1] == 1 for role in log.arrays.keys() & {"terminated", "truncated", "done"})],
-        0,
-    )
+    flagged = (moves >= 0) | flagged_rows(log)[:-1]
     lowest = time[1:] <= time.min() + np.median(np.abs(moves))
     return bool((flagged | lowest).all())
 

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple, Protocol
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import concatenate, create_empty_array
 
-from reverie.core.spaces import MASK
+from reverie.core.spaces import MASK, batched
 from reverie.errors import ReverieError
 from reverie.processes import Remote
 
@@ -249,7 +248,7 @@ class Vectorised:
         return {lane: [first] for lane, first in enumerate(firsts)}
 
     def step(self, actions: Sequence[Any], lanes: Sequence[int]) -> Arrivals:
-        batch = concatenate(self.action_space, actions, create_empty_array(self.action_space, len(self)))
+        batch = batched(self.action_space, actions)
         observations, *outcomes, info = five_values(self._env.step(batch))
         firsts, arrivals = self._firsts(observations, info), {}
         for lane, (first, *outcome) in enumerate(zip(firsts, *map(self._rows, outcomes), strict=True)):

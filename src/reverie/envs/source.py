@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -18,9 +17,10 @@ from reverie.core.options import suggestion
 from reverie.core.spaces import MASK
 from reverie.envs.batch import Envs
 from reverie.envs.config import SUITE_OPTIONS, EnvConfig
-from reverie.envs.copies import Copies, InProcesses, InTurn, Vectorised, five_values
+from reverie.envs.copies import Copies, InProcesses, InTurn, Vectorised, five_values, one_number
 from reverie.errors import ReverieError
 from reverie.extras import require_extra
+from reverie.processes import available_cores
 
 if TYPE_CHECKING:
     from reverie.envs.pure import PureEnv
@@ -63,21 +63,6 @@ def import_attribute(reference: str) -> Any:
         raise ReverieError(
             f"Cannot import '{module}' for '{reference}': {error}. Install it, or run from the folder that holds it."
         ) from error
-
-
-class ActionRepeat(gym.Wrapper):
-    def __init__(self, env: gym.Env, repeat: int) -> None:
-        super().__init__(env)
-        self._repeat = repeat
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
-        total = 0.0
-        for _ in range(self._repeat):
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            total = total + reward  # type: ignore[operator]
-            if terminated or truncated:
-                break
-        return observation, total, terminated, truncated, info
 
 
 class MaskInInfo(gym.Wrapper):
@@ -138,7 +123,7 @@ class EnvSource:
         """`count` copies, spread over `workers` processes, or the one instance or vector environment."""
         if workers is None:  # on spare cores, for the environments that are known to be slow
             is_slow = suite_of(self.env) == "atari" or self.config.pixels
-            workers = max(0, (os.cpu_count() or 1) - 2) if is_slow and count > 1 else 0
+            workers = max(0, len(available_cores()) - 2) if is_slow and count > 1 else 0
         if workers and self.is_instance:
             raise ReverieError("An environment that is already made stays in this process. Pass its id or factory.")
         with ExitStack() as stack:
@@ -269,5 +254,5 @@ class EnvSource:
             env = MaskInInfo(env)
         env = FiveValues(env) if (repeat > 1 or self.config.time_limit) and not suite_of(self.env) else env
         if repeat > 1 and suite_of(self.env) is None:  # the suites repeat by themselves
-            env = ActionRepeat(env, repeat)
+            env = gym.wrappers.RepeatAction(gym.wrappers.TransformReward(env, partial(one_number, "reward")), repeat)
         return gym.wrappers.TimeLimit(env, self.config.time_limit) if self.config.time_limit else env

@@ -4,15 +4,14 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.vector.utils import concatenate, create_empty_array
 from jaxtyping import Array, PRNGKeyArray
 
 from reverie.core.codecs import Codecs
 from reverie.core.compilation import compiled_in_place
+from reverie.core.spaces import batched
 from reverie.core.trees import Packed
 from reverie.data.dataset import join
 from reverie.envs.batch import Envs
@@ -104,7 +103,7 @@ class Collector:
             play, rows = self._roll(controller, play, key, len(chunks) + 1)
             self._simulator.raise_failure()
             chunks.append(jax.device_get(rows))
-            spans = first_episodes(np.concatenate([outcome.is_last for _, _, outcome in chunks]), steps, limit)
+            spans = earliest_spans(np.concatenate([outcome.is_last for _, _, outcome in chunks]), steps, limit)
         observations, actions, outcome = join(chunks)
         codecs = self._simulator
         return [
@@ -131,7 +130,7 @@ class Collector:
         return play, (rows.observation, jnp.clip(rows.action, -1, 1), rows.outcome)
 
 
-def first_episodes(is_last: np.ndarray, steps: int, limit: int) -> list[tuple[int, int, int]] | None:
+def earliest_spans(is_last: np.ndarray, steps: int, limit: int) -> list[tuple[int, int, int]] | None:
     """The start, end and environment of the earliest episodes that hold `steps`. None if more must be played.
 
     `is_last` is [time, environment]. An episode that has not ended counts once it has `limit` steps.
@@ -153,10 +152,6 @@ def first_episodes(is_last: np.ndarray, steps: int, limit: int) -> list[tuple[in
 
 def play_and_record(policy: Callable[[Any], Any], envs: Envs, steps: int, seed: int, display: Display) -> list[Episode]:
     """Whole episodes of any function from observations to actions. Its `reset`, if it has one, begins each."""
-
-    def batched(space: gym.Space, members: list[Any]) -> Any:
-        return concatenate(space, members, create_empty_array(space, len(members)))
-
     if not envs.copies.independent:
         raise ReverieError("Recording plays one episode at a time. Pass one copy, not a vector environment.")
     episodes: list[Episode] = []

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from reverie.core.options import from_options, to_options
+from reverie.core.options import differences, from_options, to_options
+from reverie.data.config import DATA_OPTIONS
 from reverie.offline.config import CollectConfig, OfflineConfig
 from reverie.ppo.config import PPOConfig
 
@@ -58,11 +59,7 @@ def departures(config: OfflineConfig) -> dict[str, dict[str, Any]]:
     if config.run.preset is None:
         return {}
     published = to_options(resolve({"preset": config.run.preset}))
-    return {
-        name: {"used": value, "preset": published[name]}
-        for name, value in to_options(config).items()
-        if value != published[name] and name not in INCIDENTAL and not hasattr(config.data, name)
-    }
+    return differences(config, published, {*INCIDENTAL, *DATA_OPTIONS})
 
 
 def resolve_collection(given: Mapping[str, Any]) -> CollectConfig:

@@ -32,9 +32,13 @@ class Rules:
     termination_fn: StepRule | None = None
     start_fn: Callable[[PRNGKeyArray], Any] | None = None
 
+    @property
+    def codecs(self) -> Codecs:
+        return Codecs(self.observations, self.actions)
+
     @cached_property
     def _identity(self) -> tuple[Any, ...]:
-        spaces = json.dumps(described_spaces(Codecs(self.observations, self.actions)))
+        spaces = json.dumps(described_spaces(self.codecs))
         return spaces, self.reward_fn, self.termination_fn, self.start_fn
 
     def __eq__(self, other: object) -> bool:

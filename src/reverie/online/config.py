@@ -143,11 +143,13 @@ class OnlineConfig:
     def __post_init__(self) -> None:
         if self.run.replay_capacity < (least := self.learner.batch_steps):
             raise ReverieError(f"replay_capacity is too small for training to begin. Use at least {least}.")
-        for name in ("batch_size", "imagination_batch"):
-            if (size := getattr(self.learner, name, 0)) % self.run.devices:
-                raise ReverieError(f"{name} ({size}) is not a multiple of devices ({self.run.devices}). Change either.")
+        self.require_shareable("batch_size", self.learner.batch_size)
         if self.run.updates_between_episodes and self.run.envs > 1:
             raise ReverieError("updates_between_episodes is for a single environment. Set envs to 1.")
+
+    def require_shareable(self, name: str, size: int) -> None:
+        if size % self.run.devices:
+            raise ReverieError(f"{name} ({size}) is not a multiple of devices ({self.run.devices}). Change either.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ from reverie.core.sharding import by_row, shared_out
 from reverie.core.trees import host_zeros
 from reverie.online.agent import Agent
 from reverie.online.algorithm import Metrics, ReplayPlan, Scalar
+from reverie.online.behaviour import actor_loss, summed_gradients
 from reverie.online.config import LearnerConfig, OptimismConfig
 from reverie.online.controller import LatentController
 from reverie.online.imagination import Rollout, empty_workspace, imagine
@@ -90,14 +91,11 @@ class Learner:
         (replay_loss, (states, rollout, metrics)), gradients = differentiated(state.agent, state, batch, key)
         return_range = state.return_range.updated(rollout.target)
 
-        # Imagined steps are independent, so each is differentiated alone, while it is in the cache.
-        def add_step(total: Agent, step: Rollout) -> tuple[Agent, Metrics]:
-            more, metrics = jax.grad(self._imagined_loss, has_aux=True)(state.agent, step, return_range.scale, lean)
-            return optax.tree.add(total, more), metrics
-
-        imagined, by_step = jax.lax.scan(add_step, optax.tree.zeros_like(gradients), rollout)
+        imagined, more = summed_gradients(
+            lambda agent, step: self._imagined_loss(agent, step, return_range.scale, lean), state.agent, rollout
+        )
         gradients = optax.tree.add(gradients, imagined)
-        metrics |= {name: values.mean() for name, values in by_step.items()}
+        metrics |= more
         metrics["loss/total"] += replay_loss
         metrics["imagined/return_scale"] = return_range.scale
         return gradients, Report(states, rollout, return_range, metrics)
@@ -141,7 +139,7 @@ class Learner:
         actor_product, critic_product = map(with_value, products, (seen.actor_product, seen.critic_product))
         policy = agent.actor(features, actor_product)
         losses = {
-            "loss/actor": -advantage * policy.log_prob(step.action) - self.config.actor_entropy * policy.entropy(),
+            "loss/actor": actor_loss(advantage, policy, step.action, self.config.actor_entropy),
             "loss/critic": TwoHot(agent.critic(features, critic_product)).loss(step.target, seen.slow_value),
         }
         if self.optimism.optimism != "none":

@@ -12,7 +12,7 @@ from reverie.data.dataset import UNKNOWN, Dataset, Ending, concatenate, episodes
 from reverie.data.frames import Frames
 from reverie.envs.stream import Step
 from reverie.errors import ReverieError
-from reverie.online.replay import Replay, Row, blocks
+from reverie.online.replay import Replay, Row, addresses
 from reverie.online.tables import Files, row_bytes
 
 
@@ -46,7 +46,7 @@ class LoggedRows(NamedTuple):
     def fill(self, replay: Replay, codecs: Codecs, streams: int) -> None:
         """Each stream gets an equal run of the rows."""
         edges = np.linspace(0, len(self.steps), streams + 1).astype(int)
-        for rows, (stream,) in blocks(edges[:-1], edges[1:], row_bytes(self.encoded(edges[:1], codecs))):
+        for rows, (stream,) in addresses(edges[:-1], edges[1:], row_bytes(self.encoded(edges[:1], codecs))):
             encoded = self.encoded(rows.ravel(), codecs)
             encoded.step.is_first[0] |= rows[0, 0] == edges[stream]
             replay.extend(stream, jax.tree.map(lambda x: x[:, None], encoded))
@@ -96,7 +96,7 @@ def stream_dataset(log: Files, stream: int, rows: range, codecs: Codecs) -> Data
         observations = {name: x[..., :0] if name == "image" else x for name, x in row.step.observation.items()}
         return jax.tree.map(lambda x: x[:, 0].copy(), row._replace(step=row.step._replace(observation=observations)))
 
-    spans = blocks(np.array([rows.start]), np.array([rows.stop]), row_bytes(blank_row(codecs, 1)))
+    spans = addresses(np.array([rows.start]), np.array([rows.stop]), row_bytes(blank_row(codecs, 1)))
     step, actions = join([log.read(span, np.array([stream]), without_images) for span, _ in spans])
     origins = np.flatnonzero(~step.is_first[1:] & ~step.is_last[:-1]).astype(np.int32)
     if not origins.size:

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from reverie.core.options import checked_fields, checked_options, from_options, option_names, to_options
+from reverie.core.options import checked_fields, checked_options, differences, from_options, option_names, to_options
 from reverie.envs.config import SUITE_OPTIONS, EnvConfig
 from reverie.errors import ReverieError
 from reverie.online.config import CustomTrainConfig, OnlineConfig, RunConfig
 from reverie.online.dreamer.config import DreamerTrainConfig
 from reverie.online.storm.config import StormTrainConfig
+from reverie.runs.config import ADJUSTABLE
 
 if TYPE_CHECKING:
     from reverie.core.layouts import ActionLayout, ObservationLayout
@@ -44,17 +45,7 @@ PRESETS: dict[str, Options] = {
     "dmc-proprio": {**DMC, "size": "1m", "steps": 500_000, "train_ratio": 1024},
     "dmc-vision": {**DMC, "size": "200m", "steps": 1_000_000, "train_ratio": 256, "pixels": True},
 }
-INCIDENTAL = (
-    "seed",
-    "precision",
-    "log_every",
-    "eval_every",
-    "checkpoint_seconds",
-    "workers",
-    "devices",
-    "replay_memory",
-    "replay_place",
-)
+INCIDENTAL = {*ADJUSTABLE, "seed", "precision"} - {"steps", "eval_episodes"}
 """Options that are no part of a benchmark's protocol."""
 
 LAPTOP: Options = {
@@ -196,8 +187,4 @@ def departures(config: OnlineConfig) -> dict[str, dict[str, Any]]:
     published = to_options(resolve({"preset": preset, "agent": config.run.agent}, preset_suite(preset)))
     if size:  # another size is one departure, not one for each width
         published |= published_size(WIDTHS[size])
-    return {
-        name: {"used": value, "preset": published[name]}
-        for name, value in to_options(config).items()
-        if value != published[name] and name not in INCIDENTAL
-    }
+    return differences(config, published, INCIDENTAL)

@@ -64,7 +64,7 @@ def first_row(memory: Any) -> Any:
     return jax.tree.map(lambda x: x[0], memory)
 
 
-def blocks(oldest: np.ndarray, added: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def addresses(oldest: np.ndarray, added: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The rows of `size` bytes of all streams, as addresses for a table. Few lengths occur, so few are compiled."""
     for stream, (row, end) in enumerate(zip(oldest.tolist(), added.tolist(), strict=True)):
         while row < end:
@@ -152,7 +152,7 @@ class Replay:
         yield from {"oldest": self._oldest, "added": self._added, "span": np.array(tables.log.span)}.items()
         yield "queue", np.array(self._queue, np.int64).reshape(-1, 2)
         for index, address in enumerate(
-            blocks(self._oldest, self._added, row_bytes(self._memory)) if self._memory else ()
+            addresses(self._oldest, self._added, row_bytes(self._memory)) if self._memory else ()
         ):
             yield from named_arrays({"memory": {index: tables.memory.read(*address)}}).items()
 
@@ -161,12 +161,12 @@ class Replay:
         self._oldest, self._added = (stored_array(arrays, name, self._streams.shape) for name in ("oldest", "added"))
         tables.log.span = max(1, int(arrays["span"]))
         self._queue = deque(map(tuple, arrays["queue"].tolist()))
-        for address in blocks(self._oldest, self._added, row_bytes(self._example)):
+        for address in addresses(self._oldest, self._added, row_bytes(self._example)):
             steps = tables.log.read(*address)
             if tables.steps is not tables.log:
                 tables.steps.write(*address, steps)
         for index, address in enumerate(
-            blocks(self._oldest, self._added, row_bytes(self._memory)) if self._memory else ()
+            addresses(self._oldest, self._added, row_bytes(self._memory)) if self._memory else ()
         ):
             shapes = {name: (*address[0].shape, *x.shape[1:]) for name, x in self._memory.items()}
             tables.memory.write(

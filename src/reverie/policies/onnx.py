@@ -15,7 +15,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from reverie.errors import ReverieError
-from reverie.policies.noise import evaluated
+from reverie.policies.jaxprs import evaluated
 
 OPSET = 18
 ALIKE = {
@@ -120,6 +120,8 @@ class Graph:
                     *(add("Unsqueeze", part, integers([given["axis"]])) for part in (x, *rest)),
                     axis=given["axis"],
                 )
+            case "unstack":
+                return [add("Gather", x, integers(index), axis=given["axis"]) for index in range(len(equation.outvars))]
             case "slice":
                 return self._sliced(
                     x, given["start_indices"], given["limit_indices"], range(first.ndim), given["strides"]

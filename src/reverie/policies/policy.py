@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import batch_space, iterate
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from reverie.core.codecs import Codecs
 from reverie.core.layouts import Observations
 from reverie.core.options import Count, Seed, checked
-from reverie.core.spaces import MASK
+from reverie.core.spaces import MASK, batched
 from reverie.core.trees import Packed
 from reverie.envs.batch import is_with_mask, with_mask
 from reverie.envs.config import EnvConfig
@@ -136,8 +136,7 @@ class Policy:
             observations = iterate(batch_space(space, batch), observations)
         observations = self._with_masks(list(observations), action_mask)
         actions, state = self.step_lists(state, observations, key, 0, greedy=greedy, is_first=is_first)
-        batched: Any = create_empty_array(self.action_space, batch)
-        return concatenate(self.action_space, actions, batched), state
+        return batched(self.action_space, actions), state
 
     def step_lists(
         self,

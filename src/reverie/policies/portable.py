@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from reverie.core.images import Camera
 from reverie.core.spaces import Leaf, assemble, leaves
-from reverie.policies.noise import drawing_from, evaluated
+from reverie.policies.jaxprs import drawing_from, evaluated
 from reverie.policies.policy import Policy, acted
 
 PILLOW_BITS = 22

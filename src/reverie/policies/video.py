@@ -12,7 +12,7 @@ from PIL import Image
 from reverie.envs.batch import Envs
 from reverie.errors import ReverieError
 from reverie.policies.policy import Policy
-from reverie.storage import Location, replacing, writing
+from reverie.storage import Location, new_file, replacing
 
 FORMATS = {".gif": "GIF", ".webp": "WEBP", ".png": "PNG"}
 MOST_FRAMES = 1000
@@ -21,14 +21,9 @@ LARGEST_SIDE = 480
 
 
 def new_picture(out: Location) -> Path:
-    path = Path(out).expanduser()
-    if path.suffix.lower() not in FORMATS:
-        raise ReverieError(f"Cannot write {path.name}. Give a name that ends in {', '.join(FORMATS)}.")
-    if path.exists():
-        raise ReverieError(f"{path} exists, and is never overwritten. Choose another name.")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+    if Path(out).suffix.lower() not in FORMATS:
+        raise ReverieError(f"Cannot write {Path(out).name}. Give a name that ends in {', '.join(FORMATS)}.")
+    return new_file(out)
 
 
 def as_picture(pixels: np.ndarray) -> Image.Image:
@@ -72,12 +67,14 @@ def frame_of(envs: Envs, policy: Policy, observation: Any) -> Image.Image:
         pixels = None
     except gym.error.DependencyNotInstalled as error:
         raise ReverieError(f"The environment cannot draw itself: {error}") from error
-    if not isinstance(pixels, np.ndarray):
+    if isinstance(pixels, np.ndarray):
+        pixels = pixels[..., :3] if pixels.ndim == 3 else pixels
+    else:
         pixels = policy.codecs.observations.encode([observation]).get("image", [None])[0]
     if pixels is None:
         raise ReverieError(
             "The environment draws no picture. Make it with render_mode='rgb_array', or leave out video."
         )
-    picture = as_picture(pixels[..., :3] if pixels.shape[-1] == 4 and pixels.shape[0] != pixels.shape[1] else pixels)
+    picture = as_picture(pixels)
     picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
     return picture

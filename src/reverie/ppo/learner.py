@@ -117,19 +117,15 @@ class PPO:
         policy, value = controller.policy(hidden, by_column(batch.observation)), controller.value(hidden)
         old_value, advantage = batch.value.ravel(), batch.advantage.ravel()
 
-        target, clipped_value = (
-            old_value + advantage,
-            old_value + jnp.clip(value - old_value, -config.clip, config.clip),
-        )
+        target = old_value + advantage
+        clipped_value = old_value + jnp.clip(value - old_value, -config.clip, config.clip)
         value_loss = 0.5 * jnp.maximum((value - target) ** 2, (clipped_value - target) ** 2).mean()
+
+        advantage = (advantage - advantage.mean()) / jnp.maximum(config.advantage_floor, advantage.std())
         log_ratio = policy.log_prob(by_column(batch.action)) - batch.log_prob.ravel()
-        ratio, advantage = (
-            jnp.exp(log_ratio),
-            (advantage - advantage.mean()) / jnp.maximum(config.advantage_floor, advantage.std()),
-        )
-        actor_loss = -jnp.minimum(
-            ratio * advantage, jnp.clip(ratio, 1 - config.clip, 1 + config.clip) * advantage
-        ).mean()
+        ratio = jnp.exp(log_ratio)
+        clipped_ratio = jnp.clip(ratio, 1 - config.clip, 1 + config.clip)
+        actor_loss = -jnp.minimum(ratio * advantage, clipped_ratio * advantage).mean()
         entropy = policy.entropy().mean()
 
         metrics = {"loss/actor": actor_loss, "loss/critic": value_loss, "policy/entropy": entropy}

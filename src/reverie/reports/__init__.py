@@ -1,1 +1,1 @@
-"""Pictures made from run folders alone."""
+"""Pages and figures on runs and studies."""

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from reverie.figures import styled
+from reverie.figures import rendered, styled
 from reverie.offline.hidden_states import HiddenStates
 from reverie.runs.folder import RunFolder
 from reverie.storage import replacing
@@ -17,7 +17,7 @@ REAL: dict[str, Any] = {"color": "black", "zorder": 3}
 @styled()
 def draw_hidden_states(folder: RunFolder, study: HiddenStates) -> None:
     """The principal components early, midway and late in the episodes, beside the confusion matrix."""
-    figure = Figure(figsize=(14, 3.9), dpi=150, layout="constrained")
+    figure = Figure(figsize=(14, 3.9), layout="constrained")
     *phases, matrix = figure.subplots(1, 4, width_ratios=[1, 1, 1, 1.2])
     longest = int(study.alive.sum(2).max())
     models = [name for name in study.sources if name != "real"]
@@ -40,4 +40,4 @@ def draw_hidden_states(folder: RunFolder, study: HiddenStates) -> None:
     matrix.set(xticks=ticks, xticklabels=labels, yticks=ticks, yticklabels=labels, xlabel="predicted", ylabel="source")
     matrix.set_title(f"held-out accuracy {study.accuracy:.0%} (chance {study.chance:.0%})")
     with replacing(folder.hidden_states) as file:
-        figure.savefig(file, format="png")
+        file.write(rendered(figure, "png"))

@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from reverie.figures import add_legend, colour, panels
 from reverie.reports.page import Page, number
 from reverie.runs.folder import RunFolder
-from reverie.runs.words import in_time, preset_line
+from reverie.runs.words import AGENT_TITLES, in_time, preset_line
 from reverie.worlds.comparison import Comparison
 from reverie.worlds.pictures import film_strips, trajectories
 
@@ -95,7 +95,7 @@ def run_page(
 
 def summary(stored: Mapping[str, Any], rows: Rows) -> str:
     options, latest = stored["options"], {name: value for row in rows for name, value in row.items()}
-    agent = {"dreamer": "DreamerV3", "storm": "STORM", "custom": "A user's world model"}.get(options.get("agent"))
+    agent = (AGENT_TITLES | {"custom": "A user's world model"}).get(options.get("agent"))
     parts = [
         f"{agent} with optimism {options['optimism']}"
         if agent

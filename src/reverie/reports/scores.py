@@ -13,6 +13,7 @@ from reverie.reports.run import Rows, series
 from reverie.runs.config import ADJUSTABLE
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
+from reverie.runs.words import last_line
 from reverie.studies import published, statistics
 from reverie.studies.folder import Study
 from reverie.studies.plan import baselines_of, tasks_of
@@ -94,7 +95,7 @@ class Scoreboard:
         protocol = f"the mean return of its final policy over {plan.scoring.episodes} episodes"
         protocol += f" of the real environment, with {'greedy' if plan.scoring.greedy else 'sampled'} actions"
         missing = {cell.name: "not run yet" for cell in study.cells if not study.folder.result(cell).exists()}
-        missing |= {name: reason.strip().rpartition("\n")[2] for name, reason in study.failures.items()}
+        missing |= {name: last_line(reason) for name, reason in study.failures.items()}
         ranges = {task.name: task.range for task in tasks_of(plan) if task.range}
         return cls(plan.title, entries, protocol, ranges, pairs, plan.published, missing)
 

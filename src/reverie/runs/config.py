@@ -12,3 +12,7 @@ ADJUSTABLE = (
     "replay_place",
 )
 """The options that may change when a run is resumed."""
+
+
+CODE_OPTIONS = ("agent", "alpha_schedule")
+"""The options that may be given as code, or name some."""

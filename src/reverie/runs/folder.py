@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from reverie.errors import ReverieError
 from reverie.limits import require_contained
-from reverie.storage import PARTIAL, Location, parse_versioned, read_json, replacing, versioned
+from reverie.storage import PARTIAL, Location, is_vacant, parse_versioned, read_document, replacing, versioned
 
 LOCK, WANDB_ID = ".lock", ".wandb-id"
 LIBRARIES = (
@@ -85,10 +85,7 @@ class RunFolder:
 
     def require_vacant(self) -> None:
         """A run that was killed before it had a config has left nothing worth keeping."""
-        debris = (LOCK, WANDB_ID, f".{self.config.name}{PARTIAL}")
-        if self.path.exists() and (
-            not self.path.is_dir() or any(file.name not in debris for file in self.path.iterdir())
-        ):
+        if not is_vacant(self.path, LOCK, WANDB_ID, f".{self.config.name}{PARTIAL}"):
             resume = f", or continue it with: {self.resume_command}" if self.config.exists() else ""
             raise ReverieError(
                 f"{self.path} is not an empty folder, and is never overwritten. Choose another out{resume}"
@@ -112,4 +109,4 @@ class RunFolder:
         if not self.config.is_file():
             raise ReverieError(f"{self.path} is not a run: it has no config.json. Give the out folder of a run.")
         require_contained(self.path)
-        return parse_versioned(read_json(self.config), self.config)
+        return parse_versioned(read_document(self.config), self.config)

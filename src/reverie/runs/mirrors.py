@@ -9,6 +9,7 @@ from typing import Any
 
 from reverie.errors import ReverieError
 from reverie.runs.folder import WANDB_ID
+from reverie.storage import replacing
 
 
 def scalars(row: Mapping[str, Any]) -> dict[str, float]:
@@ -59,7 +60,8 @@ def weights_and_biases(project: str, folder: Path, description: Mapping[str, Any
     name, options = folder.absolute().name, description["options"]
     mark = folder / WANDB_ID
     if not mark.exists():
-        mark.write_text(uuid.uuid4().hex)
+        with replacing(mark) as file:
+            file.write(uuid.uuid4().hex.encode())
     try:
         run = wandb.init(
             project=project, id=mark.read_text(), name=name, config=options, resume="allow", reinit="create_new"

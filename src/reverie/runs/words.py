@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+AGENT_TITLES = {"dreamer": "DreamerV3", "storm": "STORM"}
+
 
 def aligned(lines: Mapping[str, object]) -> str:
     """Labelled texts in one column, without those that are empty."""
@@ -30,3 +32,7 @@ def column_list(columns: Mapping[str, Sequence[str]]) -> str:
 def preset_line(preset: str | None, departures: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
     changes = ", ".join(f"{name} {values['used']} (not {values['preset']})" for name, values in departures.items())
     return {"preset": f"{preset}, except {changes}" if changes else preset or ""}
+
+
+def last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]

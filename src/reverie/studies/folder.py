@@ -10,7 +10,7 @@ import pandas as pd
 from reverie.errors import ReverieError
 from reverie.limits import require_contained
 from reverie.runs.folder import LOCK
-from reverie.storage import PARTIAL, Location, parse_versioned, read_json, reading, replacing, versioned
+from reverie.storage import PARTIAL, Location, is_vacant, parse_versioned, read_document, reading, replacing, versioned
 from reverie.studies.plan import Cell, Plan, file_name
 
 
@@ -36,17 +36,14 @@ class StudyFolder:
 
     def read(self) -> tuple[Plan, list[Cell]]:
         require_contained(self.path)
-        stored = parse_versioned(read_json(self.plan), self.plan)
+        stored = parse_versioned(read_document(self.plan), self.plan)
         with reading(self.plan):
             return msgspec.convert(stored["plan"], Plan), msgspec.convert(stored["cells"], list[Cell])
 
     def require_usable(self, cells: Sequence[Cell]) -> None:
         """A study may grow or shrink, but a run that has begun keeps its settings."""
         if not self.plan.exists():
-            debris = (LOCK, f".{self.plan.name}{PARTIAL}")
-            if self.path.exists() and (
-                not self.path.is_dir() or any(f.name not in debris for f in self.path.iterdir())
-            ):
+            if not is_vacant(self.path, LOCK, f".{self.plan.name}{PARTIAL}"):
                 raise ReverieError(
                     f"{self.path} is neither empty nor a study, and is never overwritten. Choose another out."
                 )
@@ -55,7 +52,7 @@ class StudyFolder:
         for cell in cells:
             for path, wanted in ((self.run(cell), cell.settings), (self.data(cell), recipe_of(cell))):
                 if path.exists() and (mark := self.mark(path)).exists():
-                    stored = flat(parse_versioned(read_json(mark), mark)["settings"])
+                    stored = flat(parse_versioned(read_document(mark), mark)["settings"])
                     for key in sorted(stored.keys() | (now := flat(wanted)).keys()):
                         if stored.get(key) != now.get(key):
                             raise ReverieError(
@@ -74,7 +71,8 @@ class StudyFolder:
 
     def note_failure(self, cell: Cell, text: str) -> None:
         self.failure(cell).parent.mkdir(parents=True, exist_ok=True)
-        self.failure(cell).write_text(text)
+        with replacing(self.failure(cell)) as file:
+            file.write(text.encode())
 
 
 def recipe_of(cell: Cell) -> dict[str, Any]:
@@ -98,7 +96,7 @@ class Study:
     def results(self) -> list[tuple[Cell, dict[str, Any]]]:
         """Each finished run, with what was measured of it."""
         paths = ((cell, self.folder.result(cell)) for cell in self.cells)
-        return [(cell, parse_versioned(read_json(path), path)) for cell, path in paths if path.exists()]
+        return [(cell, parse_versioned(read_document(path), path)) for cell, path in paths if path.exists()]
 
     @property
     def table(self) -> pd.DataFrame:

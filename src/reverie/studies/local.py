@@ -14,7 +14,7 @@ from threading import Event
 from typing import NamedTuple, TypeAlias
 
 from reverie.errors import ReverieError
-from reverie.processes import Remote
+from reverie.processes import Remote, available_cores
 from reverie.runs.interrupts import deferred_interrupts
 from reverie.studies.plan import Cell
 
@@ -42,9 +42,7 @@ def visible_gpus() -> list[str]:
 
 def slots_for(runs: int, workers: int | None, cores: int | None, gpus: Sequence[str]) -> list[Slot]:
     """A run's result depends on its number of cores, so that follows from the whole study and not from what is left."""
-    available = (
-        sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
-    )
+    available = available_cores()
     share = min(len(available), cores or max(1, len(available) // min(runs, len(gpus) or runs)))
     count = workers or len(gpus) or len(available) // share
     if gpus and count > len(gpus):

@@ -1,7 +1,6 @@
 """A study's file, and the runs that it asks for."""
 
 import re
-import tomllib
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,8 +12,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from reverie.core.options import Count, Seed, checked_fields, checked_options, suggestion
-from reverie.data.config import DataConfig
+from reverie.core.options import Count, Seed, checked_fields, checked_options, names_code, suggestion
+from reverie.data.config import READING, DataConfig
 from reverie.envs.source import suite_of
 from reverie.errors import ReverieError
 from reverie.limits import require_at_most
@@ -22,10 +21,10 @@ from reverie.offline import presets as offline_presets
 from reverie.offline.config import CollectConfig, OfflineConfig
 from reverie.offline.rules import NAMES
 from reverie.online import presets as online_presets
-from reverie.storage import read_json
+from reverie.runs.config import CODE_OPTIONS
+from reverie.storage import read_toml
 
 MOST_RUNS = 100_000
-READING = {field.name for field in fields(DataConfig)} - {"action_bounds"}
 Options = dict[str, Any]
 Grid = dict[str, Annotated[list[Any], msgspec.Meta(min_length=1)]]
 
@@ -120,14 +119,12 @@ def read_plan(path: Path) -> Plan:
     if not path.is_file():
         raise ReverieError(f"{path} is not a file. Give a study's TOML file.")
     try:
-        plan = msgspec.convert(tomllib.loads(read_json(path).decode("utf-8-sig")), Plan)
+        plan = msgspec.convert(read_toml(path), Plan)
     except msgspec.ValidationError as error:
         unknown = re.search(r"unknown field `(.*?)`", str(error))
         keys = {key for table in (Plan, Task, Scoring) for key in table.__struct_fields__}
         hint = suggestion(unknown[1], keys, "Options of the runs go under [options].") if unknown else "Correct it."
         raise ReverieError(f"{path}: {str(error).replace('$.', '').replace('`', chr(39))}. {hint}") from None
-    except (ValueError, RecursionError) as error:
-        raise ReverieError(f"{path} is not valid TOML: {error}. Correct it.") from None
     plan.title, plan.variants = plan.title or path.stem, plan.variants or {"default": {}}
     plan.tasks = [Task(env=task) if isinstance(task, str) else task for task in plan.tasks]
     for task in tasks_of(plan):
@@ -241,14 +238,11 @@ def checked_settings(plan: Plan, task: Task, place: str) -> Iterator[tuple[str, 
 def checked_run_options(kind: str, options: Mapping[str, Any], agent: Any) -> Options:
     """Without those that name code."""
     plain = {key: value for key, value in options.items() if not (kind == "offline" and key in NAMES)}
-    plain = {
-        key: "custom" if key in ("agent", "alpha_schedule") and ":" in str(value) else value
-        for key, value in plain.items()
-    }
+    plain = {key: "custom" if key in CODE_OPTIONS and names_code(value) else value for key, value in plain.items()}
     if kind == "offline":
         return checked_options(OfflineConfig, plain)
     checked_fields(fields(DataConfig), {key: plain.pop(key) for key in READING & plain.keys()})
-    return online_presets.checked_for("custom" if ":" in str(agent) else agent or "dreamer", plain)
+    return online_presets.checked_for("custom" if names_code(agent) else agent or "dreamer", plain)
 
 
 def resolved(kind: str, env: str, options: Mapping[str, Any], *layouts: Any) -> Any:

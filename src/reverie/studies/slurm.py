@@ -14,7 +14,7 @@ from typing import Any
 from reverie.core.options import suggestion
 from reverie.errors import ReverieError
 from reverie.extras import require_extra
-from reverie.storage import read_json, replacing
+from reverie.storage import read_document, replacing
 from reverie.studies.folder import StudyFolder
 from reverie.studies.local import Perform
 from reverie.studies.plan import Cell
@@ -95,7 +95,7 @@ def run_on_slurm(
     record = folder.slurm / "jobs.json"
     if (active := queued()) is None:
         raise ReverieError("squeue fails, so Slurm cannot be reached. Try it by hand.")
-    known = json.loads(read_json(record)) if record.exists() else {}
+    known = json.loads(read_document(record)) if record.exists() else {}
     known = {name: (job, settings) for name, (job, settings) in known.items() if job in active}
     for cell in (cell for job in jobs for cell in job if cell.name in known and known[cell.name][1] != cell.settings):
         raise ReverieError(

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import jax
 import numpy as np
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from reverie.core.codecs import Codecs
 from reverie.core.layouts import Observations
 from reverie.core.options import Count, Seed, checked
+from reverie.core.spaces import batched
 from reverie.core.trees import Packed
 from reverie.data.dataset import Dataset, take
 from reverie.errors import ReverieError
@@ -118,7 +118,7 @@ class LearnedWorld:
     def encoded(self, actions: Sequence[Any]) -> np.ndarray:
         """As [time, 1, width]."""
         try:
-            batch = concatenate(self.action_space, actions, create_empty_array(self.action_space, len(actions)))
+            batch = batched(self.action_space, actions)
         except (LookupError, TypeError, ValueError) as error:
             raise ReverieError(
                 f"An action does not have the form of {self.action_space} ({error}). Correct it."

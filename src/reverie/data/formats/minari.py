@@ -20,7 +20,7 @@ from reverie.data.formats.arrays import nest_of
 from reverie.data.log import Log
 from reverie.errors import ReverieError
 from reverie.limits import require_contained, require_shallow
-from reverie.storage import read_json
+from reverie.storage import read_document
 
 MAIN_FILE, METADATA_FILE = "main_data.hdf5", "metadata.json"
 KEYS: dict[Role, str] = {
@@ -46,7 +46,7 @@ def stored_metadata(folder: Path) -> dict[str, Any]:
     path = folder / METADATA_FILE
     if path.is_symlink():
         require_contained(folder)
-    return json.loads(read_json(path)) if path.is_file() else {}
+    return json.loads(read_document(path)) if path.is_file() else {}
 
 
 def read_hdf5(file: h5py.File, path: Path) -> Log:

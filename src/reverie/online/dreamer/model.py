@@ -3,10 +3,9 @@
 import equinox as eqx
 import jax.numpy as jnp
 import optax
-from jax.lax import stop_gradient
 from jaxtyping import Array, PRNGKeyArray
 
-from reverie.core.distributions import Categorical, PerExample, TwoHot, one_hot
+from reverie.core.distributions import Categorical, PerExample, TwoHot, one_hot, split_kl
 from reverie.core.layers import Activations, Head, Rng, first_products, sigmoid
 from reverie.core.layouts import Observations
 from reverie.core.sharding import by_row
@@ -22,12 +21,8 @@ from reverie.worlds.predictor import Forecast
 
 
 def kl_losses(posterior: Categorical, prior: Categorical, free_nats: float) -> tuple[PerExample, PerExample]:
-    """The dynamics loss max(free, KL[sg(q) ‖ p]) and the representation loss max(free, KL[q ‖ sg(p)]).
-
-    The floor applies to each step's sum over the latents.
-    """
-    dynamics = stop_gradient(posterior).kl(prior)
-    representation = posterior.kl(stop_gradient(prior))
+    """The dynamics and the representation loss. Their floor applies to each step's sum over the latents."""
+    dynamics, representation = split_kl(posterior, prior)
     return jnp.maximum(free_nats, dynamics), jnp.maximum(free_nats, representation)
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from reverie.core.distributions import Categorical
+from reverie.core.distributions import UNIFORM_MIX, Categorical
 from reverie.core.layers import (
     Activations,
     Dense,
@@ -25,11 +25,8 @@ from reverie.core.layers import (
     initial_kernel,
     product,
     sigmoid,
-    with_value,
 )
 from reverie.online.dreamer.config import DreamerConfig
-
-UNIFORM_MIX = 0.01
 
 
 class Latent(NamedTuple):
@@ -141,7 +138,7 @@ class RSSM(eqx.Module):
             h = self.core(jax.tree.map(lambda x: jnp.where(is_first, 0, x), state), action)
             logits = self.posterior(h, evidence)
             posterior = self.distribution(logits)
-            z = with_value(posterior.probs.reshape(logits.shape), posterior.sample_with(uniform))
+            z = posterior.straight_through(posterior.sample_with(uniform))
             state = Latent(h, z.astype(dtype))
             return state, (state, logits)
 

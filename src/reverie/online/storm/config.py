@@ -83,6 +83,7 @@ class StormTrainConfig(OnlineConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         learner = self.learner
+        self.require_shareable("imagination_batch", learner.imagination_batch)
         if max(self.model.history, learner.imagination_context + learner.imagination_horizon) > learner.sequence_length:
             raise ReverieError(
                 f"The transformer learns {learner.sequence_length} positions (sequence_length). Neither history nor "

@@ -15,6 +15,7 @@ from reverie.core.layers import by_column, constant, product, with_value
 from reverie.core.returns import ReturnRange, lambda_returns, largest
 from reverie.core.trees import host_zeros
 from reverie.online.algorithm import Metrics, ReplayPlan, Scalar
+from reverie.online.behaviour import actor_loss, summed_gradients
 from reverie.online.config import OptimismConfig
 from reverie.online.optimism import Lean, optimistic_terms
 from reverie.online.replay import Places, Replay, Sequences
@@ -148,13 +149,9 @@ class StormLearner:
         return_range = state.return_range.towards(*ranked_range(returns))
         targets = Targets(returns, slow_returns, (returns - seen.value) / return_range.scale, dream.weights)
 
-        # Imagined steps are independent, so each is differentiated alone, while it is in the cache.
-        def add_step(total: ActorCritic, row: tuple[Rollout, Targets]) -> tuple[ActorCritic, Metrics]:
-            more, metrics = jax.grad(self._behaviour_loss, has_aux=True)(behaviour, *row)
-            return optax.tree.add(total, more), metrics
-
-        gradients, by_step = jax.lax.scan(add_step, optax.tree.zeros_like(behaviour), (dream.rollout, targets))
-        metrics = {name: values.mean() for name, values in by_step.items()}
+        gradients, metrics = summed_gradients(
+            lambda weights, row: self._behaviour_loss(weights, *row), behaviour, (dream.rollout, targets)
+        )
         metrics |= {"imagined/reward": dream.rollout.reward.mean(), "imagined/return": returns.mean()}
         metrics["imagined/return_scale"] = return_range.scale
         if behaviour.actor.masks:
@@ -163,7 +160,7 @@ class StormLearner:
         optimistic = self.reached(model)
         if optimistic:
             optimistic, terms = jax.grad(self._optimistic_loss, has_aux=True)(optimistic, model, dream, targets, lean)
-            metrics |= terms
+            metrics |= terms | {"optimism/gradient_norm": optax.tree.norm(optimistic)}
         return gradients, optimistic, Report(dream, targets, return_range, metrics)
 
     def _returns(self, rollout: Rollout, values: Array, final: Array) -> Array:
@@ -179,8 +176,7 @@ class StormLearner:
         known = list(map(with_value, products, (seen.actor_product, seen.critic_product)))
         policy = actor(features, known[0])
         losses = {
-            "loss/actor": -targets.advantages * policy.log_prob(step.action)
-            - self.config.actor_entropy * policy.entropy(),
+            "loss/actor": actor_loss(targets.advantages, policy, step.action, self.config.actor_entropy),
             "loss/critic": SymlogTwoHot(critic(features, known[1])).loss(targets.returns, targets.slow_returns),
         }
         metrics = {name: jnp.mean(targets.weights * loss) for name, loss in losses.items()}

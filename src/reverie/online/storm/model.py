@@ -6,11 +6,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from reverie.core.distributions import Categorical, PerExample, SymlogTwoHot
-from reverie.core.layers import MLP, Activations, Rng, with_value
+from reverie.core.distributions import UNIFORM_MIX, Categorical, PerExample, SymlogTwoHot, split_kl
+from reverie.core.layers import MLP, Activations, Rng
 from reverie.core.layouts import Observations
 from reverie.core.sharding import by_row
 from reverie.online.replay import Sequences
@@ -21,8 +20,6 @@ from reverie.online.storm.layers import Affine, Head
 from reverie.online.storm.transformer import Positions, Transformer, positions_since
 from reverie.online.vectors import VectorDecoder, vector_inputs
 from reverie.online.world_model import Task
-
-UNIFORM_MIX = 0.01
 
 
 class NormStatistics(NamedTuple):
@@ -109,9 +106,7 @@ class Storm(eqx.Module):
     def sampled(self, logits: Activations, key: PRNGKeyArray) -> Activations:
         """A latent, with the straight-through gradient."""
         distribution = self.distribution(logits)
-        return with_value(distribution.probs.reshape(logits.shape), distribution.sample(key)).astype(
-            self.task.precision
-        )
+        return distribution.straight_through(distribution.sample(key)).astype(self.task.precision)
 
     def encode(
         self, observations: Observations, running: NormStatistics | None
@@ -147,7 +142,7 @@ class Storm(eqx.Module):
             return jnp.sum(weights * losses) / jnp.maximum(1, weights.sum())
 
         posterior, prior = self.distribution(logits[:, size:]), self.distribution(self.prior(h[:, :-size]))
-        dynamics, representation = mean(stop_gradient(posterior).kl(prior)), mean(posterior.kl(stop_gradient(prior)))
+        dynamics, representation = map(mean, split_kl(posterior, prior))
         weighted = {
             "dynamics": (config.dynamics_weight, jnp.maximum(config.free_nats, dynamics)),
             "representation": (config.representation_weight, jnp.maximum(config.free_nats, representation)),

@@ -1,7 +1,7 @@
 """A traced function with its random numbers as an input, and as nothing but plain array operations."""
 
-import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import jax
@@ -12,6 +12,10 @@ Draw = Callable[[Any, tuple[int, ...]], Any]
 """Gives numbers in [0, 1) of a shape. It is also told the key that would have drawn them."""
 
 NESTED = ("jaxpr", "call_jaxpr", "fun_jaxpr")
+CENTRE = [2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 2.1858087e-04]
+CENTRE += [-1.25372503e-03, -4.17768164e-03, 0.246640727, 1.50140941]
+TAILS = [-2.00214257e-04, 1.00950558e-04, 1.34934322e-03, -3.67342844e-03, 5.73950773e-03]
+TAILS += [-7.6224613e-03, 9.43887047e-03, 1.00167406, 2.83297682]
 
 
 Bind = Callable[[Any, list[Any]], Sequence[Any]]
@@ -47,7 +51,7 @@ def drawing_from(draw: Draw) -> Bind:
             low, high = jnp.minimum(*ends), jnp.maximum(*ends)
             return [jnp.maximum(low, draw(key, equation.outvars[0].aval.shape) * (high - low) + low)]
         if primitive.name == "scan":
-            return unrolled(parameters, inputs, bind)
+            return unrolled(equation, inputs, bind)
         if primitive.name == "optimization_barrier":
             return inputs
         if any(value is None for value in inputs):
@@ -60,8 +64,15 @@ def drawing_from(draw: Draw) -> Bind:
     return bind
 
 
-def unrolled(parameters: Any, inputs: list[Any], bind: Bind) -> list[Any]:
-    fixed, carried = parameters["num_consts"], parameters["num_carry"]
+def count_unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+    return sum(a.aval.ndim == b.ndim for a, b in zip(outer, inner, strict=True))
+
+
+def unrolled(equation: Any, inputs: list[Any], bind: Bind) -> list[Any]:
+    """What a scan carries is told from the ranks, since versions of JAX record it in different ways."""
+    parameters = equation.params
+    carried = count_unstacked(equation.outvars, parameters["jaxpr"].out_avals)
+    fixed = count_unstacked(equation.invars, parameters["jaxpr"].in_avals) - carried
     carry, rows, direction = inputs[fixed : fixed + carried], list[Any](), -1 if parameters["reverse"] else 1
     for index in range(parameters["length"])[::direction]:
         row = [x if x is None else jax.lax.index_in_dim(x, index, keepdims=False) for x in inputs[fixed + carried :]]
@@ -71,5 +82,10 @@ def unrolled(parameters: Any, inputs: list[Any], bind: Bind) -> list[Any]:
 
 
 def erf_inv(x: Any) -> Any:
-    """ONNX lacks this primitive, whereas JAX writes the normal quantile with ordinary ones."""
-    return -jnp.sign(x) * jax.scipy.special.ndtri((1 - jnp.abs(x)) / 2) / math.sqrt(2)
+    """ONNX lacks this primitive. This is the single-precision form of Giles, "Approximating the erfinv function"."""
+    w = -jnp.log((1 - x) * (1 + x))
+
+    def polynomial(coefficients: Sequence[float], at: Any) -> Any:
+        return reduce(lambda total, coefficient: total * at + coefficient, coefficients)
+
+    return x * jnp.where(w < 5, polynomial(CENTRE, w - 2.5), polynomial(TAILS, jnp.sqrt(w) - 3))

@@ -6,12 +6,12 @@ from typing import Any
 from reverie.api import logs
 from reverie.api.agents import resolved_config, split_code
 from reverie.api.env_records import recorded_judge
-from reverie.api.latent import Launch, Logs
+from reverie.api.latent import LatentLaunch, Logs, resumed_config
 from reverie.api.launching import Audience
 from reverie.api.policies import stored_codecs
-from reverie.api.runs import Run, adjusted_options
+from reverie.api.runs import Run
 from reverie.core.codecs import Codecs
-from reverie.core.options import from_options, option_names
+from reverie.core.options import option_names
 from reverie.data.dataset import Dataset
 from reverie.data.files import DataLike
 from reverie.envs.source import EnvLike, EnvSource
@@ -45,7 +45,7 @@ def train_latent(
         dataset.observation_space, dataset.action_space, presets.resolve(given).env.image_size, from_logs=True
     )
     config = resolved_config(given, None, codecs, dataset)
-    Launch(
+    LatentLaunch(
         config, folder, codecs, None, Logs(record, dataset), judge and judge.presented(config.env), code, audience
     ).run(new=True)
     return Run(folder.path, code.model)
@@ -60,12 +60,10 @@ def resume_latent(
     **options: Any,
 ) -> Run:
     stored, audience = folder.read_config(), Audience.taken_from(options)
-    options, code = split_code(options)
-    kind = presets.config_class(stored["options"]["agent"])
-    config = from_options(kind, adjusted_options(folder, kind, options))
-    dataset = None if folder.checkpoint.exists() else logs.loaded_again(stored["data"], data, lambda dataset: dataset)
+    config, code = resumed_config(folder, options)
+    dataset = None if folder.checkpoint.exists() else logs.loaded_again(stored["data"], data)
     judge = recorded_judge(stored["eval_env"], eval_env, env_kwargs)
-    Launch(
+    LatentLaunch(
         config,
         folder,
         stored_codecs(stored),
