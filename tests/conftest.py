@@ -20,3 +20,10 @@ def compilation_cache(tmp_path_factory):
     for name, value in options.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def released_programs():
+    """Each compiled kernel takes memory maps, of which Linux allows a process 65,530."""
+    yield
+    jax.clear_caches()

@@ -40,6 +40,7 @@ print(json.dumps(found))
 
 
 @pytest.mark.parametrize("agent", ["dreamer", "storm"])
+@pytest.mark.slow
 def test_two_devices_share_the_work_and_give_the_result_of_one(agent):
     variables = {**os.environ, "JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     output = subprocess.check_output([sys.executable, "-c", ON_TWO, agent], env=variables, cwd=Path(__file__).parent)
@@ -55,6 +56,7 @@ def test_a_batch_that_the_devices_cannot_share_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["online", "offline"])
+@pytest.mark.slow
 def test_seeds_that_train_together_learn_what_they_would_alone(kind, tmp_path, monkeypatch):
     def train(name, seed):
         if kind == "offline":

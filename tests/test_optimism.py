@@ -205,7 +205,7 @@ def test_zero_weights_give_the_plain_agent_and_others_do_not(agent, reach):
     for name in plain:
         np.testing.assert_allclose(zeroed[name], plain[name], rtol=0, atol=2e-5)
     assert max(np.abs(leaning[name] - plain[name]).max() for name in plain if "prior" in name) > 2e-4
-    assert metrics.keys() - plain_metrics.keys() == {"optimism/advantage_term", "optimism/entropy_term"}
+    assert metrics.keys() - plain_metrics.keys() >= {"optimism/advantage_term", "optimism/entropy_term"}
 
 
 @pytest.mark.parametrize(

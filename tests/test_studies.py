@@ -58,6 +58,7 @@ def wait_until(condition, seconds=120):
         time.sleep(0.02)
 
 
+@pytest.mark.slow
 def test_a_sweep_outlives_a_failure_a_kill_and_a_signal(tmp_path, capsys):
     study, variables = written(tmp_path, ONLINE), {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
     assert main(["sweep", str(study), f"--out={tmp_path / 'whole'}", "--workers=1", "--cores=1", "--json"]) == 1

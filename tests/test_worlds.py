@@ -98,6 +98,7 @@ def test_an_online_run_starts_from_logs_and_its_replay_trains_an_offline_one(tmp
         reverie.train("Pendulum-v1", data=run, out=tmp_path / "other", **QUICK)
 
 
+@pytest.mark.slow
 def test_image_logs_train_a_latent_model_and_are_never_copied_whole(tmp_path):
     count, rng = 12_000, np.random.default_rng(0)
     (folder := tmp_path / "logs").mkdir()
