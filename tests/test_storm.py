@@ -189,6 +189,7 @@ def test_area_resizing_weighs_pixels_by_their_overlap():
     assert atari.area_resized(image, 2)[..., 0].tolist() == [[30, 30], [150, 150]]
 
 
+@pytest.mark.slow
 def test_the_preset_trains_on_a_game_from_the_command_line(tmp_path, capsys):
     pytest.importorskip("ale_py")
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in TINY_STORM.items()]

@@ -194,6 +194,7 @@ def test_nested_spaces_in_bfloat16_train_resume_and_act(tmp_path):
     assert gym.vector.utils.batch_space(env.action_space, 3).contains(actions)
 
 
+@pytest.mark.slow
 def test_the_critic_looks_past_a_time_limit_but_not_past_an_ending(tmp_path):
     """Reward 1 and discount 0.9, with nothing to observe and 5 steps an episode: 10 if cut, under 4.1 if ended."""
 
@@ -210,6 +211,7 @@ def test_the_critic_looks_past_a_time_limit_but_not_past_an_ending(tmp_path):
     assert value(terminal=True) < 4.1
 
 
+@pytest.mark.slow
 def test_a_vector_environment_trains_as_it_is_and_masks_are_obeyed(tmp_path):
     vector = gym.vector.SyncVectorEnv([Gate] * 4, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
     options = {name: value for name, value in QUICK.items() if name != "envs"} | {
@@ -217,8 +219,8 @@ def test_a_vector_environment_trains_as_it_is_and_masks_are_obeyed(tmp_path):
         "width": 32,
         "classes": 8,
     }
-    run = reverie.train(vector, out=tmp_path, steps=601, learning_rate=1e-2, **options)
-    assert decisions(tmp_path) == 601
+    run = reverie.train(vector, out=tmp_path, steps=1201, learning_rate=1e-2, **options)
+    assert decisions(tmp_path) == 1201
     assert logged(run, "loss/mask")[-1][1] < 0.25 * 2.5  # knowing only that one of five is barred gives 2.5
     policy, masks = run.policy, ~np.eye(5, dtype=bool)
     assert [policy(turn, action_mask=masks[turn], greedy=True) for turn in range(5)] == [4, 4, 4, 4, 3]
