@@ -1,5 +1,6 @@
 """Runs the authors' DreamerV3 for `whole_runs.py`, until a given update. It draws no frames that are only logged."""
 
+import functools
 import itertools
 import os
 import sys
@@ -32,6 +33,11 @@ if "dmc_proprio" in flags:
     from embodied.envs.dmc import DMC
 
     Physics.render = lambda *_, **__: np.zeros((64, 64, 3), np.uint8)
-    step = DMC.step
-    DMC.step = lambda *arguments: {name: x for name, x in step(*arguments).items() if name != "log/image"}
+    step, spaces = DMC.step, DMC.obs_space.func
+
+    def unlogged(entries):
+        return {name: entry for name, entry in entries.items() if name != "log/image"}
+
+    DMC.step = lambda *arguments: unlogged(step(*arguments))
+    DMC.obs_space = property(functools.cache(lambda env: unlogged(spaces(env))))
 main(flags)

@@ -174,4 +174,13 @@ def play_and_record(policy: Callable[[Any], Any], envs: Envs, steps: int, seed: 
 
 def random_policy(codecs: Codecs, seed: int) -> Callable[[Any], Any]:
     rng = np.random.default_rng([seed, 1])  # with the environment's own seed, actions would echo its random numbers
-    return lambda seen: codecs.actions.decode(codecs.random_actions(codecs.observations.encode([seen]), rng))[0]
+    drawn: list[Any] = []
+
+    def act(seen: Any) -> Any:
+        if not drawn:  # without a mask, what is seen does not matter, and many are drawn for the price of one
+            encoded, count = codecs.observations.encode([seen]), 1 if codecs.observations.layout.mask else 256
+            copies = {name: np.broadcast_to(x, (count, *x.shape[1:])) for name, x in encoded.items()}
+            drawn.extend(reversed(codecs.actions.decode(codecs.random_actions(copies, rng))))
+        return drawn.pop()
+
+    return act

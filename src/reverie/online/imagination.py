@@ -28,16 +28,26 @@ class Appraisal(NamedTuple):
 
 
 class Rollout(NamedTuple):
-    """Row t holds s_t, a_t and s_{t+1}, for t < horizon. Nothing in it carries a gradient."""
+    """Row t holds s_t and a_t, for t < horizon. Nothing in it carries a gradient."""
 
     state: Any
     appraisal: Appraisal
     action: Float[Array, "*time features batch"]
-    next_state: Any
     weight: Float[Array, "*time batch"]
     """The discounted chance of being alive: the product of the predicted discounts of s_0, ..., s_t."""
     target: Float[Array, "*time batch"]
     """The λ-return."""
+    final: Any
+    """The state after the last row."""
+
+    def state_after(self, time: Array) -> Any:
+        """s_{t+1}. Keeping all of those apart would double the rollout's memory."""
+
+        def following(rows: Array, last: Array) -> Array:
+            row = jax.lax.dynamic_index_in_dim(rows, time + 1, keepdims=False, allow_negative_indices=False)
+            return jax.lax.optimization_barrier(jnp.where(time + 1 < len(rows), row, last))
+
+        return jax.tree.map(following, self.state, self.final)
 
 
 def empty_workspace(agent: Agent, config: LearnerConfig, batch: int) -> tuple[Any, Appraisal]:
@@ -64,7 +74,7 @@ def imagine(
         values = TwoHot(agent.critic(features, critic)).mean(), TwoHot(slow_critic(features, slow)).mean()
         return Appraisal(*model.outcome(state), *values, actor, critic)
 
-    def advance(carry: tuple[Any, Any], row: tuple[Array, PRNGKeyArray]) -> tuple[tuple[Any, Any], tuple[Any, ...]]:
+    def advance(carry: tuple[Any, Any], row: tuple[Array, PRNGKeyArray]) -> tuple[tuple[Any, Any], Array]:
         (state, written), (index, keys) = carry, row
         appraisal = appraise(state)
         action = agent.actor(model.features(state), appraisal.actor_product).sample(keys[0])
@@ -72,13 +82,13 @@ def imagine(
         written = jax.tree.map(
             lambda rows, x: jax.lax.dynamic_update_index_in_dim(rows, x, index, 0), written, (state, appraisal)
         )
-        return (next_state, written), (action, next_state)
+        return (next_state, written), action
 
     horizon = config.imagination_horizon
     if jax.tree.leaves(workspace)[0].shape[-1] != jax.tree.leaves(start)[0].shape[-1]:
         workspace = empty_workspace(agent, config, jax.tree.leaves(start)[0].shape[-1])
     rows = jnp.arange(horizon), jax.random.split(key, (horizon, 2))
-    (final, (states, appraisals)), (actions, next_states) = jax.lax.scan(advance, (start, workspace), rows)
+    (final, (states, appraisals)), actions = jax.lax.scan(advance, (start, workspace), rows)
     arrivals = jax.tree.map(lambda rows, last: jnp.concatenate([rows[1:], last[None]]), appraisals, appraise(final))
     targets = lambda_returns(arrivals.reward, arrivals.discount, arrivals.value, config.return_lambda)
-    return Rollout(states, appraisals, actions, next_states, jnp.cumprod(appraisals.discount, 0), targets)
+    return Rollout(states, appraisals, actions, jnp.cumprod(appraisals.discount, 0), targets, final)

@@ -91,9 +91,12 @@ class Learner:
         (replay_loss, (states, rollout, metrics)), gradients = differentiated(state.agent, state, batch, key)
         return_range = state.return_range.updated(rollout.target)
 
-        imagined, more = summed_gradients(
-            lambda agent, step: self._imagined_loss(agent, step, return_range.scale, lean), state.agent, rollout
-        )
+        def step_loss(agent: Agent, row: tuple[Array, Rollout]) -> tuple[Scalar, Metrics]:
+            time, step = row
+            return self._imagined_loss(agent, step._replace(final=rollout.state_after(time)), return_range.scale, lean)
+
+        rows = jnp.arange(self.config.imagination_horizon), rollout._replace(final=None)
+        imagined, more = summed_gradients(step_loss, state.agent, rows)
         gradients = optax.tree.add(gradients, imagined)
         metrics |= more
         metrics["loss/total"] += replay_loss
@@ -143,7 +146,7 @@ class Learner:
             "loss/critic": TwoHot(agent.critic(features, critic_product)).loss(step.target, seen.slow_value),
         }
         if self.optimism.optimism != "none":
-            transition = agent.model.transition(step.state, step.action, step.next_state, self.optimism.reach)
+            transition = agent.model.transition(step.state, step.action, step.final, self.optimism.reach)
             losses |= optimistic_terms(advantage, *transition, *lean)
 
         metrics = {name: jnp.mean(step.weight * loss) for name, loss in losses.items()}

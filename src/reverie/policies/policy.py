@@ -57,7 +57,7 @@ def acted(
 
 
 _act = jax.jit(lambda packed, *arguments: acted(packed.unpack(), *arguments), static_argnums=6)
-_key = lru_cache(maxsize=8)(jax.random.key)
+_key = lru_cache(maxsize=8)(jax.random.PRNGKey)  # a plain array enters compiled code sooner than a typed key
 
 
 class Policy:
