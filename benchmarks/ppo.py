@@ -67,7 +67,7 @@ if __name__ == "__main__":
     arguments.optimism, arguments.peer_precision = [""], ["float32"]
     with TemporaryDirectory() as folder:
         logs = reverie.collect(TASK, policy="random", steps=2000, quiet=True)
-        reverie.train_offline(logs, out=Path(folder), steps=1, model_updates=300, quiet=True, report=False)
+        reverie.train_offline(logs, out=Path(folder), steps=1, models=10, model_updates=300, quiet=True, report=False)
         print(HEADER)
         for name, run in (("gymnax", "-"), ("10 models", folder)):
             for envs, length in SHAPES.values():

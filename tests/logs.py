@@ -9,7 +9,7 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real logs in ../shared/data are absent")
 
 TINY_OFFLINE = {
-    **{"models": 3, "model_width": 16, "model_depth": 1, "model_updates": 60, "model_batch_size": 32},
+    **{"models": 3, "judges": 2, "model_width": 16, "model_depth": 1, "model_updates": 60, "model_batch_size": 32},
     **{"envs": 8, "rollout_length": 8, "epochs": 1, "minibatches": 2, "recurrent_size": 8, "width": 8},
 }
 QUICK_OFFLINE = TINY_OFFLINE | {"steps": 640, "quiet": True, "report": False}

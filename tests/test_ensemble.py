@@ -17,7 +17,7 @@ from reverie.offline.simulator import ModelSimulator
 from reverie.offline.survey import survey_of
 
 CONFIG = EnsembleConfig(
-    models=3, model_width=16, model_depth=2, model_updates=900, model_batch_size=64, model_learning_rate=0.02
+    models=1, judges=2, model_width=16, model_depth=2, model_updates=900, model_batch_size=64, model_learning_rate=0.02
 )
 KEY, BATCH = jax.random.key(0), 600
 
@@ -47,7 +47,7 @@ def simulator_of(fit, functions=None, **options):
     encoded, fitter = fit
     config = SimulationConfig(**{"horizon": 20, "logged_starts": 0} | options)
     rules = Rules(encoded.observations, encoded.actions, **functions or {})
-    return ModelSimulator(fitter.result()[0], Fixed(3), config, 0.9, rules, staggered=False)
+    return ModelSimulator(fitter.ensemble(np.arange(3)), Fixed(3), config, 0.9, rules, staggered=False)
 
 
 def step_from(simulator, observation, action, elapsed=0):
@@ -114,10 +114,10 @@ def test_a_given_termination_sees_past_a_wall(fit):
 
 def test_failed_fits_are_dropped(fit):
     fitter = copy(fit[1])
-    for errors, kept in (([1, np.nan, 2], [True, False, True]), ([11, 1, 2], [False, True, True])):
+    for errors, kept in (([1, np.nan, 2], [0, 2]), ([11, 1, 2], [1, 2])):
         failed = fit[1].state.errors._replace(classes=np.float32(errors) * 100)
         fitter.state = fitter.state._replace(errors=failed)
-        ensemble, found = fitter.result()
+        ensemble = fitter.ensemble(found := fitter.kept(np.s_[:]))
         assert found.tolist() == kept
         np.testing.assert_array_equal(
             ensemble.models.dynamics.layers[0].bias, fitter.state.best.dynamics.layers[0].bias[found]

@@ -70,10 +70,11 @@ def test_the_folder(run, tmp_path):
         "policy.npz",
         "models.npz",
         "held-out.npz",
+        "candidates",
     }
     assert {path.name for path in run.path.iterdir()} - {".lock"} == names
     assert (run.summary()["steps"], run.summary()["updates"], run.options["horizon"]) == (640, 10, 20)
-    assert [0 < model["error"] < 2 for model in run.models] == [True] * 3
+    assert [model["judge"] for model in run.models if 0 < model["error"] < 2] == [False] * 3 + [True] * 2
     last = run.metrics[-1]
     for figure in ("share", "probability"):
         assert sum(last[f"models/{figure}/{index}"] for index in range(3)) == pytest.approx(1)

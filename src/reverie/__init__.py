@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from reverie.api.collecting import collect as collect
     from reverie.api.datasets import load_dataset as load_dataset
     from reverie.api.datasets import save_dataset as save_dataset
+    from reverie.api.evaluating import evaluate as evaluate
     from reverie.api.exporting import export as export
     from reverie.api.inspecting import inspect as inspect
     from reverie.api.offline import train_offline as train_offline
     from reverie.api.online import train as train
-    from reverie.api.policies import evaluate as evaluate
     from reverie.api.policies import load_policy as load_policy
     from reverie.api.probing import probe as probe
     from reverie.api.reporting import report as report
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from reverie.data.dataset import Dataset as Dataset
     from reverie.policies.evaluation import Evaluation as Evaluation
     from reverie.policies.policy import Policy as Policy
+    from reverie.runs.verdicts import Verdict as Verdict
     from reverie.studies.folder import Study as Study
     from reverie.worlds.model import LearnedWorld as LearnedWorld
 
@@ -36,8 +37,9 @@ _HOMES = {
     "Policy": "policies.policy",
     "Run": "api.runs",
     "Study": "studies.folder",
+    "Verdict": "runs.verdicts",
     "collect": "api.collecting",
-    "evaluate": "api.policies",
+    "evaluate": "api.evaluating",
     "export": "api.exporting",
     "inspect": "api.inspecting",
     "load_dataset": "api.datasets",

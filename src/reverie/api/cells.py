@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from reverie.api.collecting import collect
+from reverie.api.evaluating import evaluate
 from reverie.api.offline import train_offline
 from reverie.api.online import train
-from reverie.api.policies import evaluate
 from reverie.api.resuming import resume
 from reverie.api.runs import Run
 from reverie.core.cohorts import run_together

@@ -13,6 +13,7 @@ from reverie.api.env_records import record_of, recorded_judge
 from reverie.api.evaluators import LEAST_EPISODE_LIMIT, periodic_evaluator
 from reverie.api.latent_offline import train_latent
 from reverie.api.launching import Audience, Stage, configurable
+from reverie.api.policies import save_policy
 from reverie.api.runs import Run, adjusted_options, vacant_folder
 from reverie.core.codecs import Codecs
 from reverie.core.images import image_shape
@@ -21,18 +22,20 @@ from reverie.core.spaces import described_spaces, leaves, stored_spaces
 from reverie.core.trees import count_parameters
 from reverie.data import files
 from reverie.data.config import DATA_OPTIONS
-from reverie.data.dataset import Dataset
+from reverie.data.dataset import Dataset, Ending
 from reverie.data.inference import inferred_horizon
 from reverie.envs.config import EnvConfig
 from reverie.envs.source import EnvLike, EnvSource, import_attribute
 from reverie.errors import ReverieError
 from reverie.offline import presets
 from reverie.offline.config import OfflineConfig
-from reverie.offline.ensemble import Ensemble
 from reverie.offline.examples import Encoded
 from reverie.offline.fitting import Fitter
+from reverie.offline.history import chosen_history
+from reverie.offline.judging import Judges
 from reverie.offline.rules import NAMES, Rules
-from reverie.offline.storage import fit_in_folder, fit_once, load_ensemble
+from reverie.offline.selection import Selection
+from reverie.offline.storage import Fitted, fit_in_folder, fit_once, load_fitted
 from reverie.offline.trainer import ModelTraining
 from reverie.online.presets import CONFIGS
 from reverie.policies.policy import Policy
@@ -40,8 +43,9 @@ from reverie.ppo.network import RecurrentController
 from reverie.runs.folder import RunFolder, library_versions
 from reverie.runs.loop import Cadence
 from reverie.runs.progress import Display
+from reverie.runs.verdicts import Baseline
 from reverie.runs.words import aligned, preset_line
-from reverie.storage import Location
+from reverie.storage import Location, writing
 
 Function = Callable[..., Any] | str | None
 """A function, or module:name."""
@@ -94,12 +98,8 @@ def train_offline(
     given = checked_options(OfflineConfig, options)
     config, rules = presets.resolve(given), rules_for(dataset.observation_space, dataset.action_space, functions)
     dataset = prepared(dataset, rules, config)
-    horizon, reason = (
-        (config.simulation.horizon, "as given") if config.simulation.horizon else inferred_horizon(dataset)
-    )
-    suited = presets.laptop_options(rules.observations.layout, rules.actions.layout)
-    config = presets.resolve(given | {"horizon": horizon}, suited)
-    record = logs.record_of(data, dataset, data_config) | {"horizon_reason": reason}
+    config, findings = fitted_to(dataset, rules, given)
+    record = logs.record_of(data, dataset, data_config) | findings
     EnsembleLaunch(config, folder, record, rules, judge, audience, shared_models).run(dataset, new=True)
     return Run(folder.path)
 
@@ -160,6 +160,19 @@ def prepared(data: Dataset, rules: Rules, config: OfflineConfig) -> Dataset:
     return data.subsample(config.run.transitions, config.run.seed) if config.run.transitions else data
 
 
+def fitted_to(data: Dataset, rules: Rules, given: Mapping[str, Any]) -> tuple[OfflineConfig, dict[str, Any]]:
+    """The config with all that the data settles, and what a run records of that."""
+    config = presets.resolve(given)
+    horizon, reason = (config.simulation.horizon, "as given") if config.simulation.horizon else inferred_horizon(data)
+    history = config.ensemble.history or chosen_history(data, config.run.seed)
+    if history > 1 and config.run.transitions:
+        raise ReverieError("The steps that transitions draws have no past for a history. Leave out one of the two.")
+    can_end = rules.termination_fn or (data.endings == Ending.TERMINATED).any()
+    suited = presets.laptop_options(rules.observations.layout, rules.actions.layout, horizon if can_end else 1)
+    findings = {"horizon_reason": reason, "baseline": Baseline.of(data, horizon)._asdict()}
+    return presets.resolve({**given, "horizon": horizon, "history": history}, suited), findings
+
+
 @dataclass(frozen=True)
 class EnsembleLaunch:
     """An offline run, new or resumed, whose config is resolved."""
@@ -176,7 +189,11 @@ class EnsembleLaunch:
     def run(self, dataset: Dataset | None, new: bool) -> None:
         """Fit `dataset`, if the models are not fitted yet, and train. What can be refused is refused before that."""
         config, run, folder, rules = self.config, self.config.run, self.folder, self.rules
-        fitter = None if dataset is None else Fitter(Encoded(dataset), config.ensemble, run.seed)
+        fitter = (
+            None
+            if dataset is None
+            else Fitter(Encoded(dataset, config.ensemble.history or 1), config.ensemble, run.seed)
+        )
         blank = RecurrentController(rules.observations.layout, rules.actions.layout, config.ppo, rng=None)
         policy = Policy(blank, rules.codecs, EnvConfig(), None, self.data["action_labels"])
         description, limit = self._description(), max(LEAST_EPISODE_LIMIT, config.simulation.horizon or 0)
@@ -186,13 +203,21 @@ class EnsembleLaunch:
             Display(0, self.audience.quiet).say(self._introduction(blank))
             if fitter:
                 folder.write_config(description)
-                fit = partial(fit_in_folder, fitter, folder, run.checkpoint_seconds, self.audience.quiet)
+                fit = partial(fit_in_folder, fitter, folder, config, self.audience.quiet)
                 identity = [self.data["checksum"], run.seed, asdict(config.ensemble), described_spaces(policy)]
-                fit_once(fit, folder, self.shared_models, identity)
-            ensemble = load_ensemble(folder, rules.observations.layout, config.ensemble)
+                fit_once(fit, folder, self.shared_models, [*identity, config.ppo.width, config.ppo.recurrent_size])
+            fitted, baseline = load_fitted(folder, rules.codecs, config), Baseline(**self.data["baseline"])
+            judges = Judges(fitted.judges, fitted.clone, rules, config.simulation, baseline)
+            selection = Selection(judges, fitted.clone, config, self._save_candidate)
             periods = run.eval_every or max(1, run.steps // 10), run.log_every or max(1, run.steps // 100)
-            work, cadence = ModelTraining(ensemble, rules, config), Cadence(run.steps, *periods, run.checkpoint_seconds)
-            Stage(folder, description, evaluate, self.audience).perform(work, cadence, self._fit_summary(ensemble))
+            work = ModelTraining(fitted, rules, selection, config)
+            cadence = Cadence(run.steps, *periods, run.checkpoint_seconds)
+            Stage(folder, description, evaluate, self.audience).perform(work, cadence, self._fit_summary(fitted))
+
+    def _save_candidate(self, number: int, controller: RecurrentController) -> None:
+        with writing(self.folder.candidates):
+            self.folder.candidates.mkdir(exist_ok=True)
+        save_policy(self.folder.candidates / f"{number}.npz", self._description(), controller)
 
     def _description(self) -> dict[str, Any]:
         return {
@@ -210,19 +235,22 @@ class EnsembleLaunch:
     def _introduction(self, controller: RecurrentController) -> str:
         """What was understood, and what is about to happen."""
         config, fit = self.config, self.config.ensemble
+        size = f"{fit.model_depth} x {fit.model_width}"
         lines = {
             **logs.lines_of(self.data),
             "observations": self.rules.observations.layout,
             "actions": self.rules.actions.space,
             "horizon": f"{config.simulation.horizon:,} steps ({self.data['horizon_reason']})",
-            "models": f"{fit.models} of {fit.model_depth} x {fit.model_width}, {fit.model_updates:,} updates",
+            "models": f"{fit.models} and {fit.judges} judges, of {size}, {fit.model_updates:,} updates",
+            "history": f"{fit.history} observations" if fit.history != 1 else "",
             "agent": f"recurrent PPO, {count_parameters(controller.network):,} parameters, on {jax.default_backend()}",
             "schedule": f"{config.run.steps:,} steps in the models, chosen by {config.curriculum.method}",
             "folder": self.folder.path,
         }
         return aligned(lines | preset_line(config.run.preset, presets.departures(config)))
 
-    def _fit_summary(self, ensemble: Ensemble) -> str:
+    def _fit_summary(self, fitted: Fitted) -> str:
+        ensemble = fitted.training.ensemble
         errors = ensemble.errors.dynamics
         kept = f"{ensemble.size} of {self.config.ensemble.models} models kept"
         return aligned({"fit": f"{kept}, held-out error {errors.min():.2g} to {errors.max():.2g} of the variance"})

@@ -20,7 +20,7 @@ from reverie.offline.config import OfflineConfig
 from reverie.offline.curricula import Fixed
 from reverie.offline.hidden_states import HiddenStates
 from reverie.offline.simulator import ModelSimulator
-from reverie.offline.storage import load_ensemble
+from reverie.offline.storage import load_fitted
 from reverie.ppo.real import HostEnvs
 from reverie.reports.hidden_states import draw_hidden_states
 from reverie.runs.folder import RunFolder
@@ -53,7 +53,7 @@ def probe(
         recorded_judge(None, env, env_kwargs),
     )
     rules = stored_rules(stored, {"reward_fn": reward_fn, "termination_fn": termination_fn, "start_fn": start_fn})
-    ensemble = load_ensemble(folder, rules.observations.layout, config.ensemble)
+    ensemble = load_fitted(folder, rules.codecs, config).training.ensemble
     play = jax.jit(hidden_states.first_episodes, static_argnums=(2, 3))
     real_key, model_key = jax.random.split(jax.random.key(seed))
     steps = min(steps, config.simulation.horizon or steps)

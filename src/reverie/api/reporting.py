@@ -83,9 +83,9 @@ def runs_in(path: Path) -> list[RunFolder]:
 
 def page_of(folder: RunFolder) -> Page:
     stored = folder.read_config()
-    comparison = comparison_of(folder, stored)
+    comparison, run = comparison_of(folder, stored), Run(folder.path)
     with styled():
-        return run_page(folder, stored, read_metrics(folder), Run(folder.path).models, comparison)
+        return run_page(folder, stored, read_metrics(folder), run.models, run.verdict, comparison)
 
 
 def comparison_of(folder: RunFolder, stored: Mapping[str, Any]) -> Comparison | None:

@@ -14,6 +14,7 @@ from reverie.policies.policy import Policy
 from reverie.runs.config import ADJUSTABLE
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
+from reverie.runs.verdicts import Verdict, candidates_in
 from reverie.storage import Location, open_arrays, reading
 
 
@@ -52,11 +53,23 @@ class Run:
 
     @property
     def models(self) -> list[dict[str, Any]]:
-        """Of an offline run: each fitted model's held-out `error`, and whether it was `kept`."""
+        """Of an offline run: each fitted model's held-out `error`, whether it was `kept`, and if it is a `judge`."""
         if not self._folder.models.exists():
             return []
         with open_arrays(self._folder.models, "ensemble") as (header, _):
             return header["fits"]
+
+    @property
+    def candidates(self) -> list[dict[str, Any]]:
+        """Of an offline run: the judges' estimate for each policy that it chose from, with that policy's `path`."""
+        return [row | {"path": self._folder.candidates / f"{row['number']}.npz"} for row in candidates_in(self.metrics)]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """Of a run on logs alone, once it has ended: how its policy compares with the logs."""
+        if self.data and self._folder.read_config()["kind"] == "latent":
+            return Verdict(logged_return=self.data["mean_return"])
+        return Verdict.latest(self.metrics)
 
     def summary(self) -> dict[str, Any]:
         """Where the run is, and its latest figures. One that has not been logged yet is None."""
@@ -71,6 +84,8 @@ class Run:
         if self._folder.models.exists():
             summary |= {"models": self.models, "horizon": self.options["horizon"]}
             summary |= {"imagined_return": latest.get("imagined/episode_return")}
+        if verdict := self.verdict:
+            summary |= {"verdict": verdict.summary()}
         return summary
 
     def __fspath__(self) -> str:

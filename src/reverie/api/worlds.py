@@ -21,7 +21,7 @@ from reverie.offline.curricula import Fixed
 from reverie.offline.predictor import EnsemblePredictor
 from reverie.offline.rules import Rules
 from reverie.offline.simulator import ModelSimulator
-from reverie.offline.storage import load_ensemble
+from reverie.offline.storage import load_fitted
 from reverie.online.storm.predictor import StormPredictor
 from reverie.runs.folder import RunFolder
 from reverie.storage import Location
@@ -43,14 +43,15 @@ def load_world_model(
 
 def ensemble_world(folder: RunFolder, stored: Mapping[str, Any], rules: Rules) -> LearnedWorld:
     config, layout = from_options(OfflineConfig, stored["options"]), rules.observations.layout
-    ensemble = load_ensemble(folder, layout, config.ensemble)
+    ensemble = load_fitted(folder, rules.codecs, config).training.ensemble
     simulator = ModelSimulator(ensemble, Fixed(ensemble.size), config.simulation, config.ppo.discount, rules)
 
     def starts() -> Any:
         drawn = rules.starts(4096, jax.random.key(0)).T if rules.start_fn else ensemble.survey.starts
         return layout.from_vectors(jax.device_get(drawn))
 
-    provenance = Provenance("none", simulator.horizon, 0, starts, cache(partial(read_native, folder.held_out)))
+    context = (config.ensemble.history or 1) - 1
+    provenance = Provenance("none", simulator.horizon, context, starts, cache(partial(read_native, folder.held_out)))
     return LearnedWorld(EnsemblePredictor(simulator), rules.codecs, provenance)
 
 

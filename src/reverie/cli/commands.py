@@ -17,7 +17,7 @@ def summarised(run: "reverie.Run") -> Result:
         text += f", return in the models {summary['imagined_return']:.5g}"
     if summary["eval_step"] == summary["steps"]:
         text += f", evaluation return {summary['eval_return']:.5g}"
-    return summary, text
+    return summary, f"{text}\n{run.verdict}" if "verdict" in summary else text
 
 
 def train(**arguments: Any) -> Result:
@@ -34,6 +34,8 @@ def resume(**arguments: Any) -> Result:
 
 def evaluate(**arguments: Any) -> Result:
     result = reverie.evaluate(**arguments)
+    if isinstance(result, reverie.Verdict):
+        return {"verdict": result.summary()}, str(result)
     returns = result.returns.tolist()
     summary = {"mean_return": result.mean, "std_return": result.std, "episodes": len(returns), "returns": returns}
     spread = f"standard deviation {result.std:.5g}, from {min(returns):.5g} to {max(returns):.5g}"

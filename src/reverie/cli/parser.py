@@ -11,7 +11,7 @@ from reverie.cli.flags import Parser, add_option, add_section, flag_of, json_obj
 from reverie.core.options import documented_options, to_options
 from reverie.data.config import DataConfig
 from reverie.offline import presets as offline_presets
-from reverie.offline.config import OfflineConfig
+from reverie.offline.config import JUDGING_OPTIONS, OfflineConfig
 from reverie.online import presets as online_presets
 from reverie.runs.config import ADJUSTABLE, CODE_OPTIONS
 
@@ -142,7 +142,8 @@ def build_parser() -> Parser:
     export.add_argument("--out", metavar="FILE", required=True, help="A new .onnx file.")
     export.add_argument("--batch-size", metavar="N", help="Episodes that it plays at once (1).")
 
-    evaluate = command(commands.evaluate, "RUN", "Score a run's policy.", "--env-kwargs --agent")
+    summary = "Score a run's policy in an environment, or judge it from logs."
+    evaluate = command(commands.evaluate, "RUN", summary, f"--env-kwargs --agent {RULES}")
     evaluate.add_argument("policy", metavar="RUN", help="The run's folder, or its policy.npz.")
     evaluate.add_argument("--env", help=f"{ENV} By default the one it was trained in.")
     evaluate.add_argument("--episodes", metavar="N", help="Episodes to play (20).")
@@ -150,6 +151,11 @@ def build_parser() -> Parser:
     evaluate.add_argument("--video", metavar="FILE", help="Record the first episode as a new .gif, .webp or .png.")
     evaluate.add_argument("--workers", metavar="N", help="Processes that step the episodes (0).")
     evaluate.add_argument("--greedy", action="store_true", help="Take the likeliest action in place of a sample.")
+    evaluate.add_argument("--data", nargs="+", help=f"Give a verdict from these, with no environment. {DATA}")
+    add_section(evaluate, DataConfig, {})
+    for option in (option for section in sections(OfflineConfig) for option in documented_options(section)):
+        if option.name in JUDGING_OPTIONS:
+            add_option(evaluate, option, f"With data: {option.help[0].lower()}{option.help[1:]}")
 
     probe = command(
         commands.probe, "RUN", "Tell an offline run's models apart by its policy's memory.", f"--env-kwargs {RULES}"

@@ -212,7 +212,7 @@ class Scale(NamedTuple):
         if self.is_open.any():
             xp = values.__array_namespace__()
             values = xp.where(self.is_open, xp.asinh(values - self.origin), values)
-        return (2 * (values - self.low) / np.where(self.high > self.low, self.high - self.low, 1) - 1).clip(-1, 1)
+        return 2 * (values - self.low) / np.where(self.high > self.low, self.high - self.low, 1) - 1
 
 
 class ActionCodec:
@@ -244,12 +244,13 @@ class ActionCodec:
         """The actions, batched as for a Gymnasium vector environment."""
         return assemble(self.space, self._leaf_batches(actions))
 
-    def to_vectors(self, batch: Any) -> Matrix:
-        """The inverse of `from_vectors`. What lies outside the bounds is clipped to them."""
+    def to_vectors(self, batch: Any, reach: float = 1) -> Matrix:
+        """The inverse of `from_vectors`. Entries are clipped to ±`reach`, which by default is the bounds."""
         parts = [
             scale.encoded(leaf.of(batch).reshape(-1, *leaf.space.shape)).reshape(-1, leaf.size).astype(np.float32)
             for leaf, scale in self._scales
         ]
+        parts = [part.clip(-reach, reach) for part in parts]
         if self._classes:
             parts.append(one_hots(class_indices(self._classes, batch), self.layout.classes))
         return side_by_side(parts)

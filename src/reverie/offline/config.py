@@ -52,8 +52,12 @@ class CurriculumConfig:
 class EnsembleConfig:
     """World models"""
 
-    models: Count = 10
-    """Models to fit."""
+    models: Count = 8
+    """Models to train the policy in."""
+    judges: Annotated[int, msgspec.Meta(ge=2)] = 4
+    """More models, which the policy never trains in. They choose the policy to deliver, and give the verdict."""
+    history: Annotated[int, msgspec.Meta(ge=1, le=256)] | None = None
+    """The latest observations that a model sees, with the actions between them. By default held-out error chooses."""
     model_width: Count = 64
     """Units in each hidden layer."""
     model_depth: Count = 3
@@ -64,6 +68,8 @@ class EnsembleConfig:
     """Transitions per step and model."""
     model_learning_rate: Positive = 1e-2
     """Adam's rate, which falls to zero along a cosine."""
+    model_loss: Literal["likelihood", "squared"] = "likelihood"
+    """With the first, a model also learns how large its error is at each step. The second is the paper's."""
     held_out: Annotated[float, msgspec.Meta(gt=0, le=0.5)] = 0.1
     """The share of the data that measures the models' errors, up to 20,000 steps."""
     max_error_ratio: Annotated[float, msgspec.Meta(ge=1)] = 5.0
@@ -76,8 +82,9 @@ class SimulationConfig:
 
     horizon: Count | None = None
     """The episode length to plan for. By default the logs' time limit, or 1,000 if they show none."""
-    noise: Literal["per-output", "shared", "none"] = "per-output"
-    """Noise on predictions: each output's own held-out error, their common one as in the paper, or none."""
+    noise: Literal["matched", "per-output", "shared", "none"] = "matched"
+    """Noise on predictions: as much of each output's error as the logs bear out, all of it, the outputs' common
+    error as in the paper, or none."""
     out_of_range: Literal["end", "clip"] = "end"
     """Where an observation leaves the logged range: end the episode as badly as the logs allow, or clip it."""
     range_margin: Weight = 0.1
@@ -87,13 +94,34 @@ class SimulationConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SafetyConfig:
+    """Staying with the data"""
+
+    caution: Weight = 1.0
+    """How soon an episode ends, as badly as the logs allow, where the data does not support it. 0 turns this off."""
+    tether: Weight = 0.05
+    """The weight of PPO's distance from the clone of the logs."""
+    start_from: Literal["clone", "scratch"] = "clone"
+    """PPO's first weights: those that imitate the logs, or random ones."""
+    deliver: Literal["best", "last"] = "best"
+    """The candidate that the judges rank first, or the last checkpoint."""
+    candidates: Count = 10
+    """Checkpoints that are judged, evenly spaced. The clone of the logs is judged too."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class OfflineConfig:
     run: OfflineRunConfig
     data: DataConfig
     curriculum: CurriculumConfig
     ensemble: EnsembleConfig
     simulation: SimulationConfig
+    safety: SafetyConfig
     ppo: PPOConfig
+
+
+JUDGING_OPTIONS = {*EnsembleConfig.__annotations__, "horizon", "range_margin"} - {"models"}
+"""Those that bear on a verdict."""
 
 
 @dataclass(frozen=True, kw_only=True)

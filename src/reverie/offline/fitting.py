@@ -1,5 +1,6 @@
 """Fitting all models at once, each from its own weights and in its own order of the data."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,11 +12,16 @@ from jaxtyping import Array, PRNGKeyArray
 
 from reverie.core.compilation import compiled_in_place
 from reverie.core.trees import host_zeros, stacked
+from reverie.data.dataset import take
 from reverie.errors import ReverieError
+from reverie.offline.cloning import Cloner, blank_controller
 from reverie.offline.config import EnsembleConfig
 from reverie.offline.ensemble import Ensemble, Errors, Model
 from reverie.offline.examples import Encoded, Examples
+from reverie.offline.support import Limits, disagreement
 from reverie.offline.survey import Survey, survey_of
+from reverie.ppo.config import PPOConfig
+from reverie.ppo.network import RecurrentController
 
 ROUNDS = 12
 """The fit pauses at least this often, to measure the held-out errors and keep each model's best weights."""
@@ -36,12 +42,21 @@ class FitState(NamedTuple):
     updates: Array
 
 
+class Panel(NamedTuple):
+    """Some of the models, and how far they may be trusted."""
+
+    ensemble: Ensemble
+    limits: Limits
+
+
 class Fitter:
-    def __init__(self, data: Encoded, config: EnsembleConfig, seed: int) -> None:
+    """Of the models that it fits, the last `judges` are held out of the policy's training."""
+
+    def __init__(self, data: Encoded, config: EnsembleConfig, seed: int, judges_only: bool = False) -> None:
         self._data, self._config, self._seed = data, config, seed
         rng = np.random.default_rng(seed)
         self.survey = survey_of(data, rng)
-        self._training, held_out = data.split(config.held_out, rng)
+        self._training, held_out = self._split = data.split(config.held_out, rng)
         self._held_out = jax.device_put(data.examples(held_out))
         self.held_out = data.data.only(held_out[:KEPT_HELD_OUT])
         """Steps that no model trains on, for measuring their errors later."""
@@ -52,7 +67,8 @@ class Fitter:
         warmup = config.model_updates // 20
         rate = optax.warmup_cosine_decay_schedule(0, config.model_learning_rate, warmup, config.model_updates)
         self._optimiser = optax.adam(rate, b2=0.99)
-        models = stacked([Model(self.survey, data.observations.layout, config, rng) for _ in range(config.models)])
+        count = config.judges if judges_only else config.models + config.judges
+        models = stacked([Model(self.survey, data.observations.layout, config, rng) for _ in range(count)])
         unmeasured = jax.tree.map(lambda x: x + np.inf, host_zeros(self._measure, models, self._held_out, self.survey))
         statistics = host_zeros(jax.vmap(self._optimiser.init), models)
         self.state = FitState(models, statistics, jax.tree.map(np.copy, models), unmeasured, np.zeros((), np.int32))  # type: ignore[arg-type]
@@ -74,13 +90,31 @@ class Fitter:
         until = min(total, done + min(LONGEST_ROUND, -(-total // ROUNDS)))
         self.state = self._round(self.state, table, self._held_out, self.survey, until, jax.random.key(self._seed))
 
-    def result(self) -> tuple[Ensemble, np.ndarray]:
-        """The models that fitted, and which those are."""
-        models, errors = jax.device_get((self.state.best, self.state.errors))
-        if not (finite := np.isfinite(errors.dynamics + errors.ending)).any():
+    def kept(self, models: slice) -> np.ndarray:
+        """The numbers of those `models` that fitted."""
+        errors = jax.device_get(self.state.errors)
+        numbers, dynamics = np.arange(len(errors.ending))[models], errors.dynamics[models]
+        if not (finite := np.isfinite(dynamics + errors.ending[models])).any():
             raise ReverieError("No model could be fitted: all errors are infinite. Lower model_learning_rate.")
-        kept = finite & (errors.dynamics <= self._config.max_error_ratio * np.median(errors.dynamics[finite]))
-        return Ensemble(*jax.tree.map(lambda x: x[kept], (models, errors)), self.survey), kept  # type: ignore[call-arg]
+        return numbers[finite & (dynamics <= self._config.max_error_ratio * np.median(dynamics[finite]))]
+
+    def ensemble(self, numbers: np.ndarray) -> Ensemble:
+        models, errors = take(jax.device_get((self.state.best, self.state.errors)), numbers)
+        return Ensemble(models, errors, self.survey)
+
+    def panels(self, groups: Sequence[np.ndarray], ppo: PPOConfig) -> tuple[list[Panel], RecurrentController]:
+        """One for each group of models, and the clone that they share."""
+        blank = blank_controller(self._data, self.survey, ppo, self._seed)
+        clone, surprises = Cloner(self._data, blank).fitted(*self._split, self._config.model_updates, self._seed)
+
+        @jax.jit
+        def disagreements(models: Model, inputs: Array) -> list[Array]:
+            predictions = Ensemble(models, self.state.errors, self.survey).predict(inputs.T)
+            return [disagreement(take(predictions, numbers), models.layout.counts) for numbers in groups]
+
+        inputs = self._held_out.inputs[:: 1 + len(self._held_out.inputs) // KEPT_HELD_OUT]
+        measured = zip(groups, jax.device_get(disagreements(self.state.best, inputs)), strict=True)
+        return [Panel(self.ensemble(numbers), Limits.of(x, surprises)) for numbers, x in measured], clone
 
     def training_errors(self) -> Array:
         sample = self._data.examples(self._training[:: 1 + len(self._training) // KEPT_HELD_OUT])
@@ -88,21 +122,20 @@ class Fitter:
 
     @staticmethod
     def _measure(models: Model, held_out: Examples, survey: Survey) -> Errors:
-        return jax.lax.map(lambda model: model.errors(held_out, survey), models)
+        return jax.lax.map(lambda model: model.loss(held_out, survey)[1], models)
 
     def _traced_round(
         self, state: FitState, table: Examples, held_out: Examples, survey: Survey, until: Array, key: PRNGKeyArray
     ) -> FitState:
         def loss(model: Model, rows: Array) -> Array:
-            errors = model.errors(jax.tree.map(lambda x: x[rows], table), survey)
-            return errors.dynamics + errors.ending
+            return model.loss(take(table, rows), survey)[0]
 
         def descend(model: Model, statistics: Any, rows: Array) -> tuple[Model, Any]:
             changes, statistics = self._optimiser.update(jax.grad(loss)(model, rows), statistics)
             return optax.apply_updates(model, changes), statistics
 
         def update(index: Array, carry: tuple[Model, Any]) -> tuple[Model, Any]:
-            shape = (self._config.models, self._config.model_batch_size)
+            shape = (len(state.errors.ending), self._config.model_batch_size)
             return jax.vmap(descend)(
                 *carry, jax.random.randint(jax.random.fold_in(key, index), shape, 0, len(table.inputs))
             )

@@ -27,29 +27,40 @@ ROLLOUT_LENGTHS = {"acrobot": 128, "cartpole": 125, "hopper": 10, "mountaincar":
 PAPER_NETWORK = {"recurrent_size": 256, "width": 128, "advantage_floor": 1e-8}  # the last two are PureJaxRL's
 PAPER_METHOD: Options = {
     **{"noise": "shared", "out_of_range": "clip", "logged_starts": 0.0},
+    **{
+        "model_loss": "squared",
+        "history": 1,
+        "tether": 0.0,
+        "caution": 0.0,
+        "start_from": "scratch",
+        "deliver": "last",
+    },
     # Inferred: JaxUED's sampler, and the usual size of a dynamics model.
     **{"temperature": 0.3, "staleness": 0.3, "score_rate": 1.0},
     **{"models": 10, "model_width": 256, "model_depth": 4, "model_updates": 20_000, "model_learning_rate": 1e-3},
 }
-INCIDENTAL = ("seed", "method", "transitions", "horizon", "log_every", "eval_every", "checkpoint_seconds")
+INCIDENTAL = ("seed", "method", "transitions", "horizon", "candidates", "log_every", "eval_every", "checkpoint_seconds")
 """Options that the paper varies, or that are no part of its protocol. Nor are those that describe the data."""
 
+LAPTOP: Options = {"target_kl": 0.02}
 LARGE = 10
 """A task is large if its observation and action have more entries than this between them."""
-LAPTOP_LARGE: Options = {"model_width": 128, "model_updates": 10_000, "model_learning_rate": 5e-3, "steps": 3_000_000}
+LAPTOP_LARGE: Options = {"model_width": 128, "model_updates": 10_000, "model_learning_rate": 5e-3, "steps": 2_000_000}
 
 
 def paper_ppo(task: str) -> Options:
     return dict(zip(COLUMNS, TABLE[task], strict=True)) | {"rollout_length": ROLLOUT_LENGTHS[task], **PAPER_NETWORK}
 
 
-def laptop_options(observations: "ObservationLayout", actions: "ActionLayout") -> Options:
-    return dict(LAPTOP_LARGE) if observations.real_width + actions.width > LARGE else {}
+def laptop_options(observations: "ObservationLayout", actions: "ActionLayout", lifetime: int = 1) -> Options:
+    """Where episodes can terminate, `lifetime` is their horizon. A policy must then look far enough to last it."""
+    sizes = LAPTOP_LARGE if observations.real_width + actions.width > LARGE else {}
+    return sizes | {"discount": max(PPOConfig.discount, 1 - 3 / lifetime)}
 
 
 def resolve(given: Mapping[str, Any], suited: Mapping[str, Any] | None = None) -> OfflineConfig:
     """The whole config for the checked options `given`. `suited` stands in where there is no preset."""
-    base = paper_ppo(given["preset"]) | PAPER_METHOD if given.get("preset") else suited or {}
+    base = paper_ppo(given["preset"]) | PAPER_METHOD if given.get("preset") else LAPTOP | dict(suited or {})
     config = from_options(OfflineConfig, {**base, **given})
     return from_options(OfflineConfig, to_options(config) | {"steps": config.ppo.whole_updates(config.run.steps)})
 

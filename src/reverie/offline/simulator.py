@@ -12,15 +12,37 @@ from reverie.core.layers import Activations
 from reverie.offline.config import SimulationConfig
 from reverie.offline.curricula import Curriculum
 from reverie.offline.ensemble import Ensemble, Prediction
+from reverie.offline.examples import lag
 from reverie.offline.rules import Rules
+from reverie.offline.support import Support, hazard
 from reverie.ppo.simulator import Outcome
 
 
 class Episodes(NamedTuple):
     observation: Float[Array, "features batch"]
+    past: Float[Array, "lags batch"]
+    """What the models see of earlier steps. It is empty unless they have a history."""
+    memory: Float[Array, "hidden batch"]
+    """The clone's, if there is a `Support`."""
     elapsed: Int[Array, " batch"]
     is_whole: Bool[Array, " batch"]
     """Whether the episode began as a real one does, so that its return can be compared with the logs'."""
+
+
+class Step(NamedTuple):
+    episodes: Episodes
+    """After it."""
+    reward: PerExample
+    ending: PerExample
+    """The chance of termination."""
+    strayed: Bool[Array, " batch"]
+    """Whether it left the logged range."""
+    strain: PerExample
+    """As for `Support`, and 0 without one."""
+
+    @property
+    def unsupported(self) -> Bool[Array, " batch"]:
+        return self.strayed | (self.strain > 1)
 
 
 class ModelState(NamedTuple):
@@ -33,6 +55,9 @@ class Info(NamedTuple):
     level: Int[Array, "*time batch"]
     is_whole: Bool[Array, "*time batch"]
     out_of_range: Bool[Array, "*time batch"]
+    unsupported: Bool[Array, "*time batch"]
+    memory: Float[Array, "*time hidden batch"]
+    """The clone's, once it has seen the observation that was acted on."""
 
 
 class ModelSimulator(eqx.Module):
@@ -44,6 +69,10 @@ class ModelSimulator(eqx.Module):
     rules: Rules = eqx.field(static=True)
     staggered: bool = eqx.field(static=True, default=True)
     """Cut the first episodes short at random, so that they do not all pass through the same phases together."""
+    support: Support | None = None
+    caution: float = eqx.field(static=True, default=0.0)
+    noise_share: float = 1.0
+    """Of the noise "matched"."""
 
     @property
     def horizon(self) -> int:
@@ -52,45 +81,53 @@ class ModelSimulator(eqx.Module):
 
     def reset(self, batch: int, key: PRNGKeyArray) -> tuple[ModelState, Activations]:
         start_key, level_key, clock_key = jax.random.split(key, 3)
-        episodes = self._started(batch, start_key)
+        episodes = self.started(batch, start_key)
         if self.staggered:
             elapsed = jax.random.randint(clock_key, (batch,), 0, self.horizon)
-            episodes = Episodes(episodes.observation, elapsed, episodes.is_whole & (elapsed == 0))
+            episodes = episodes._replace(elapsed=elapsed, is_whole=episodes.is_whole & (elapsed == 0))
         curriculum, levels = self.curriculum.choose(jnp.zeros(batch, int), jnp.ones(batch, bool), level_key)
         return ModelState(episodes, levels, curriculum), episodes.observation
 
     def step(
         self, state: ModelState, action: Activations, key: PRNGKeyArray
     ) -> tuple[ModelState, Outcome, Activations]:
-        model_key, start_key, level_key = jax.random.split(key, 3)
-        episodes = state.episodes
-        observation, reward, ending, strayed = self.predicted(episodes.observation, action, state.levels, model_key)
-        terminated = jax.random.bernoulli(jax.random.split(model_key, 3)[2], ending)
-        if self.config.out_of_range == "end":
-            reward, terminated = jnp.where(strayed, self._worst_return(), reward), terminated | strayed
+        model_key, ending_key, start_key, level_key = jax.random.split(key, 4)
+        step = self.predicted(state.episodes, jnp.clip(action, -1, 1), state.levels, model_key)
+        ending, doubt = jax.random.uniform(ending_key, (2, len(step.reward)))
+        lost = (step.strayed & (self.config.out_of_range == "end")) | (doubt < self.caution * hazard(step.strain))
+        # The critic looks past the horizon.
+        worst = self.worst_return(1 / (1 - self.discount) if self.discount < 1 else self.horizon)
+        episodes, reward, terminated = step.episodes, jnp.where(lost, worst, step.reward), lost | (ending < step.ending)
 
-        episodes = Episodes(observation, episodes.elapsed + 1, episodes.is_whole)
         truncated = (episodes.elapsed >= self.horizon) & ~terminated
-        outcome = Outcome(observation, reward, terminated, truncated, Info(state.levels, episodes.is_whole, strayed))
-        fresh = self._started(len(reward), start_key)
+        info = Info(state.levels, episodes.is_whole, step.strayed, step.unsupported, episodes.memory)
+        outcome = Outcome(episodes.observation, reward, terminated, truncated, info)
+        fresh = self.started(len(reward), start_key)
         episodes = jax.tree.map(lambda new, old: jnp.where(outcome.is_last, new, old), fresh, episodes)
         curriculum, levels = state.curriculum.choose(state.levels, outcome.is_last, level_key)
         return ModelState(episodes, levels, curriculum), outcome, episodes.observation
 
-    def predicted(
-        self, before: Activations, action: Activations, levels: Array, key: PRNGKeyArray
-    ) -> tuple[Activations, PerExample, PerExample, Bool[Array, " batch"]]:
-        """The next observation, the reward, the chance of termination, and whether the step left the logged range."""
-        rules, action = self.rules, jnp.clip(action, -1, 1)
-        observation, reward, ending = self._sampled(before, action, levels, key)
+    def predicted(self, episodes: Episodes, action: Activations, levels: Array, key: PRNGKeyArray) -> Step:
+        rules, before = self.rules, episodes.observation
+        predictions = self.ensemble.predict(jnp.concatenate([before, action, episodes.past]))
+        observation, reward, ending = self._sampled(before, predictions, levels, key)
         if rules.reward_fn:
             reward = rules.apply(rules.reward_fn, before, action, observation).astype(float)
         if rules.termination_fn:
             ending = rules.apply(rules.termination_fn, before, action, observation).astype(bool).astype(float)
         observation, strayed = self._confined(observation)  # only now, or a rule's threshold could lie out of reach
-        return observation, reward, ending, strayed
+        strain = jnp.zeros_like(reward)
+        if self.support:
+            memory, strain = self.support.strain(episodes.memory, before, action, predictions)
+            episodes = episodes._replace(memory=memory)
+        return Step(self.moved(episodes, action, observation), reward, ending, strayed, strain)
 
-    def _started(self, batch: int, key: PRNGKeyArray) -> Episodes:
+    def moved(self, episodes: Episodes, action: Activations, observation: Activations) -> Episodes:
+        latest = lag(episodes.observation, action, observation, self.rules.observations.layout.real_width)
+        past = jnp.concatenate([latest, episodes.past])[: len(episodes.past)]
+        return episodes._replace(observation=observation, past=past, elapsed=episodes.elapsed + 1)
+
+    def started(self, batch: int, key: PRNGKeyArray) -> Episodes:
         survey = self.ensemble.survey
         draw_key, rule_key = jax.random.split(key)
         kind, row = jax.random.uniform(draw_key, (2, batch))
@@ -98,11 +135,21 @@ class ModelSimulator(eqx.Module):
             jnp.asarray(table)[(row * len(table)).astype(int)].T for table in (survey.starts, survey.states)
         )
         starts = self.rules.starts(batch, rule_key) if self.rules.start_fn else starts
-        is_whole = kind >= self.config.logged_starts
-        return Episodes(jnp.where(is_whole, starts, states), jnp.zeros(batch, int), is_whole)
+        is_whole, (states, past) = kind >= self.config.logged_starts, jnp.split(states, [len(starts)])
+        memory = self.support.clone.initial_state(batch).latent if self.support else jnp.zeros((0, batch))
+        return Episodes(jnp.where(is_whole, starts, states), past * ~is_whole, memory, jnp.zeros(batch, int), is_whole)
+
+    def worst_return(self, steps: Array | float) -> Array:
+        """The lowest that the logged rewards allow over so many steps, so that leaving the data is never a prize."""
+        survey, can_end = self.ensemble.survey, self.ensemble.models.terminates or self.rules.termination_fn
+        return jnp.minimum(survey.worst_step * steps, jnp.minimum(survey.worst_ending, 0) if can_end else jnp.inf)
+
+    def best_return(self, steps: Array | float) -> Array:
+        highest = self.ensemble.survey.rewards[1]
+        return jnp.maximum(highest, highest * steps)
 
     def _sampled(
-        self, observation: Activations, action: Activations, levels: Array, key: PRNGKeyArray
+        self, observation: Activations, predictions: Prediction, levels: Array, key: PRNGKeyArray
     ) -> tuple[Activations, PerExample, PerExample]:
         """Each episode's own model's next observation, reward and chance of termination."""
         ensemble, layout = self.ensemble, self.rules.observations.layout
@@ -112,14 +159,12 @@ class ModelSimulator(eqx.Module):
             is_own = jnp.arange(ensemble.size).reshape(-1, *[1] * (x.ndim - 1)) == levels
             return jnp.where(is_own, x, 0).sum(0)
 
-        prediction: Prediction = jax.tree.map(own, ensemble.predict(observation, action))
-        variance = ensemble.errors.squared[..., None]
-        variance = variance.mean(1, keepdims=True) if self.config.noise == "shared" else variance
-        noise = (
-            (self.config.noise != "none")
-            * jnp.sqrt(own(variance))
-            * jax.random.normal(noise_key, prediction.reals.shape)
-        )
+        prediction: Prediction = jax.tree.map(own, predictions)
+        spreads = jnp.sqrt(own(ensemble.errors.scaled[..., None])) * prediction.spreads
+        if self.config.noise == "shared":
+            spreads = jnp.sqrt(own(ensemble.errors.squared.mean(1, keepdims=True)))
+        share = {"matched": self.noise_share, "none": 0}.get(self.config.noise, 1)
+        noise = share * spreads * jax.random.normal(noise_key, prediction.reals.shape)
         reals = ensemble.survey.targets.restored(prediction.reals + noise)
         parts = [observation[: layout.real_width] + reals[1:]]
         if layout.counts:
@@ -134,10 +179,3 @@ class ModelSimulator(eqx.Module):
         reals, one_hots = jnp.split(observation, [len(low)])
         strayed = (~walls[0] & (reals < low)) | (~walls[1] & (reals > high)) | jnp.isnan(reals)
         return jnp.concatenate([jnp.clip(jnp.nan_to_num(reals), low, high), one_hots]), strayed.any(0)
-
-    def _worst_return(self) -> Array:
-        """The lowest discounted return that the logged rewards allow, so that leaving the data is never a prize."""
-        survey, discount = self.ensemble.survey, self.discount
-        steps = 1 / (1 - discount) if discount < 1 else self.horizon  # the critic looks past the horizon
-        can_end = self.ensemble.models.terminates or self.rules.termination_fn
-        return jnp.minimum(survey.worst_step * steps, jnp.minimum(survey.worst_ending, 0) if can_end else jnp.inf)

@@ -33,7 +33,7 @@ class Survey(NamedTuple):
     """The discrete actions that were ever taken."""
     starts: Float[Array, "starts features"]
     states: Float[Array, "states features"]
-    """Observations from anywhere in the logs."""
+    """Observations from anywhere in the logs, each followed by its past."""
 
 
 class Columns(NamedTuple):
@@ -78,14 +78,17 @@ def survey_of(encoded: Encoded, rng: np.random.Generator) -> Survey:
     )
 
     # One-hot entries are left as they are. Standardised, a rare class would be huge.
-    action_classes = np.s_[width + encoded.actions.layout.reals :]
-    for classes in (np.s_[reals:width], action_classes):
-        inputs.mean[classes], inputs.variance[classes] = 0, 1
+    step = width + encoded.actions.layout.width
+    action_classes, place = np.s_[width + encoded.actions.layout.reals : step], np.arange(len(inputs.mean)) % step
+    classes = ((reals <= place) & (place < width)) | (place >= action_classes.start)
+    inputs.mean[classes], inputs.variance[classes] = 0, 1
 
-    def some(observations: Any, rows: np.ndarray) -> Any:
-        return vectors(take(observations, rows if len(rows) <= MOST_STATES else rng.choice(rows, MOST_STATES)))
+    def some(count: int) -> np.ndarray:
+        return np.arange(count) if count <= MOST_STATES else rng.choice(count, MOST_STATES)
 
-    states, episodes = some(data.pool, data.origins), np.arange(len(data.episodes.lengths))
+    steps = some(data.num_steps)
+    states = np.hstack([vectors(take(data.pool, data.origins[steps])), *encoded.past(steps)])
+    episodes = some(len(data.episodes.lengths))
     terminated, never_updated = data.endings == Ending.TERMINATED, np.float32(np.inf)
     fields: dict[str, Any] = {
         "inputs": Moments._make([inputs.mean, inputs.variance, never_updated]),
@@ -98,7 +101,7 @@ def survey_of(encoded: Encoded, rng: np.random.Generator) -> Survey:
         "worst_step": data.rewards.min(initial=reward.high.item(), where=~terminated),
         "worst_ending": data.rewards.min(initial=np.inf, where=terminated),
         "offered": inputs.high[action_classes] > 0,
-        "starts": some(data.episodes.starts, episodes) if episodes.size else states,
+        "starts": vectors(take(data.episodes.starts, episodes)) if episodes.size else states[:, :width],
         "states": states,
     }
     return jax.tree.map(np.asarray, Survey(**fields))

@@ -37,6 +37,9 @@ class Rehearsal:
     def controller(self) -> Controller:
         return self._trainer.controller
 
+    def conclude(self, journal: Journal) -> None:
+        """One model cannot judge the policy that was trained in it."""
+
     def is_busy(self, steps: int) -> bool:
         return False
 
@@ -88,6 +91,9 @@ class Interaction:
     def restore(self, stored: Stored) -> None:
         self._trainer.restore(stored)
         self._abandoned = self._stream.restore(stored.group("stream"), replaying=not self._in_real_time)
+
+    def conclude(self, journal: Journal) -> None:
+        """The latest policy is the one to deliver."""
 
     def tidy(self) -> None:
         self._trainer.replay.tidy()

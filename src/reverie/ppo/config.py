@@ -22,6 +22,8 @@ class PPOConfig:
     """Adam's rate."""
     anneal: bool = True
     """Lower the rate linearly, to zero at the end of the budget."""
+    target_kl: Weight = 0.0
+    """Lower the rate for as long as an update moves the policy further than this. 0 turns that off."""
     discount: Fraction = 0.99
     """γ."""
     gae_lambda: Fraction = 0.95

@@ -1,5 +1,6 @@
 """One update of PPO: a rollout, its advantages, and a few passes of clipped gradient steps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from reverie.core.distributions import Joint
 from reverie.core.layers import by_column
 from reverie.core.moments import Moments
 from reverie.core.returns import lambda_returns
@@ -18,6 +20,9 @@ from reverie.ppo.rollout import Play, Rollout, begin, roll
 from reverie.ppo.simulator import Simulator
 
 Metrics = dict[str, Float[Array, ""]]
+Penalty = Callable[[Joint, "Batch"], Float[Array, ""]]
+"""One more term of the loss, from the policy at each step of a minibatch, time-major."""
+FIRST_PACE = 0.1
 
 
 def generalised_advantages(
@@ -44,6 +49,8 @@ class PPOState(NamedTuple):
     """Each episode's G ← γ G + r."""
     return_moments: Moments
     """Those of `discounted`. Rewards are divided by its standard deviation."""
+    pace: Float[Array, ""]
+    """The share of the learning rate that keeps updates within `target_kl`."""
 
 
 class Batch(NamedTuple):
@@ -56,6 +63,7 @@ class Batch(NamedTuple):
     log_prob: Array
     value: Array
     advantage: Array
+    info: Any = None
 
 
 class Report(NamedTuple):
@@ -78,10 +86,16 @@ class PPO:
     def initial_state(self, controller: RecurrentController, simulator: Simulator[Any], key: PRNGKeyArray) -> PPOState:
         play = begin(controller, simulator, self.config.envs, key)
         statistics = self.optimiser.init(controller.network)
-        return PPOState(controller, statistics, play, jnp.zeros(self.config.envs), Moments.initial(1))
+        pace = jnp.float32(FIRST_PACE if self.config.target_kl else 1)
+        return PPOState(controller, statistics, play, jnp.zeros(self.config.envs), Moments.initial(1), pace)
 
     def update(
-        self, state: PPOState, simulator: Simulator[Any], progress: Float[Array, ""], key: PRNGKeyArray
+        self,
+        state: PPOState,
+        simulator: Simulator[Any],
+        progress: Float[Array, ""],
+        key: PRNGKeyArray,
+        penalty: Penalty | None = None,
     ) -> tuple[PPOState, Report]:
         """`progress` is the share of the run's budget that has been spent."""
         config, controller = self.config, state.controller
@@ -104,14 +118,23 @@ class PPO:
         batch = Batch(
             state.play.hidden,
             *(rollout.observation, rollout.is_first, rollout.action, rollout.log_prob, rollout.value, advantages),
+            outcome.info if penalty else None,
         )
-        network, statistics, metrics = self._optimise(state, batch, 1 - config.anneal * progress, order_key)
+        rate, pace = state.pace * (1 - config.anneal * progress), state.pace
+        network, statistics, metrics = self._optimise(state, batch, rate, order_key, penalty)
+        if config.target_kl:  # the divergence grows with the square of the step
+            pace = jnp.minimum(
+                1, pace * jnp.clip(jnp.sqrt(config.target_kl / (abs(metrics["policy/kl"]) + 1e-9)), 0.5, 1.2)
+            )
         # The moments move only now, so that the loss sees the inputs that the rollout saw.
         moments = controller.moments.updated(by_column(rollout.observation))
         controller = eqx.tree_at(lambda old: (old.network, old.moments), controller, (network, moments))
-        return PPOState(controller, statistics, play, discounted, return_moments), Report(rollout, advantages, metrics)
+        state = PPOState(controller, statistics, play, discounted, return_moments, pace)
+        return state, Report(rollout, advantages, metrics)
 
-    def loss(self, network: Network, controller: RecurrentController, batch: Batch) -> tuple[Array, Metrics]:
+    def loss(
+        self, network: Network, controller: RecurrentController, batch: Batch, penalty: Penalty | None = None
+    ) -> tuple[Array, Metrics]:
         config, controller = self.config, eqx.tree_at(lambda old: old.network, controller, network)
         hidden = controller.replay(batch.hidden, batch.observation, batch.is_first)
         policy, value = controller.policy(hidden, by_column(batch.observation)), controller.value(hidden)
@@ -130,6 +153,9 @@ class PPO:
 
         metrics = {"loss/actor": actor_loss, "loss/critic": value_loss, "policy/entropy": entropy}
         metrics["policy/kl"] = jnp.mean(ratio - 1 - log_ratio)
+        if penalty:
+            metrics["loss/penalty"] = penalty(policy, batch)
+            actor_loss += metrics["loss/penalty"]
         return actor_loss + config.value_weight * value_loss - config.entropy_weight * entropy, metrics
 
     def _tracked_returns(self, state: PPOState, rollout: Rollout) -> tuple[Array, Moments]:
@@ -142,14 +168,14 @@ class PPO:
         return discounted, state.return_moments.updated(totals.reshape(1, -1))
 
     def _optimise(
-        self, state: PPOState, batch: Batch, rate: Array, key: PRNGKeyArray
+        self, state: PPOState, batch: Batch, rate: Array, key: PRNGKeyArray, penalty: Penalty | None
     ) -> tuple[Network, optax.OptState, Metrics]:
         config = self.config
 
         def descend(carry: tuple[Network, Any], envs: Int[Array, " batch"]) -> tuple[tuple[Network, Any], Metrics]:
             network, statistics = carry
             minibatch = jax.tree.map(lambda x: x[..., envs], batch)
-            gradients, metrics = jax.grad(self.loss, has_aux=True)(network, state.controller, minibatch)
+            gradients, metrics = jax.grad(self.loss, has_aux=True)(network, state.controller, minibatch, penalty)
             changes, statistics = self.optimiser.update(gradients, statistics)
             metrics["gradient_norm"] = optax.tree.norm(gradients)
             return (optax.tree.add_scale(network, rate, changes), statistics), metrics

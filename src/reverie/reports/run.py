@@ -11,6 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from reverie.figures import add_legend, colour, panels
 from reverie.reports.page import Page, number
 from reverie.runs.folder import RunFolder
+from reverie.runs.verdicts import CLONES, Verdict, candidates_in
 from reverie.runs.words import AGENT_TITLES, in_time, preset_line
 from reverie.worlds.comparison import Comparison
 from reverie.worlds.pictures import film_strips, trajectories
@@ -21,6 +22,7 @@ ACTIVITIES = {
     "act": "acting",
     "sample": "sampling",
     "update": "updating",
+    "judge": "judging",
     "eval": "evaluating",
     "save": "saving",
 }
@@ -62,10 +64,17 @@ def name_of(stored: Mapping[str, Any]) -> str:
 
 
 def run_page(
-    folder: RunFolder, stored: Mapping[str, Any], rows: Rows, fits: Rows, comparison: Comparison | None
+    folder: RunFolder,
+    stored: Mapping[str, Any],
+    rows: Rows,
+    fits: Rows,
+    verdict: Verdict | None,
+    comparison: Comparison | None,
 ) -> Page:
     page = Page(f"{name_of(stored)}: {folder.path.absolute().name}")
     page.text(summary(stored, rows))
+    if verdict:
+        add_verdict(page, verdict, rows)
     page.heading("Learning")
     page.figure(learning_curve(rows, stored), "Undiscounted returns, without smoothing.")
     if evaluations := [{"step": row["step"], "return": row["eval/return"]} for row in rows if "eval/return" in row]:
@@ -114,6 +123,25 @@ def summary(stored: Mapping[str, Any], rows: Rows) -> str:
     if preset := preset_line(options["preset"], stored["departures"])["preset"]:
         parts.append(f"Preset {preset}")
     return ". ".join(parts) + "."
+
+
+def add_verdict(page: Page, verdict: Verdict, rows: Rows) -> None:
+    page.heading("Verdict")
+    page.text(str(verdict))
+    if not len(table := pd.DataFrame(candidates_in(rows))):
+        return
+    chosen = series(rows, "verdict/candidate")[1][-1]
+    names = [*CLONES, *map(EngFormatter(sep="", places=0), table.step[len(CLONES) :])]
+    figure, (axes,) = panels(1, size=(8, 2.4))
+    axes.vlines(table.number, table.low, table.high, color=colour(0), alpha=0.5)
+    axes.plot(table.number, table["mean"], "o", color=colour(0), markersize=4, label="estimate and 90% interval")
+    axes.plot(chosen, table["mean"][chosen], "o", color=colour(1), markersize=7, label="delivered")
+    axes.axhline(verdict.logged_return, color="0.3", linestyle=":", label="the logs")
+    axes.set_xticks(table.number, [name.replace(" without ", ",\nno ") for name in names])
+    axes.set(xlabel="candidate, by its steps of training", ylabel="return")
+    add_legend(figure)
+    page.figure(figure, "Each candidate in the judges: models of the logs that no candidate was trained in.")
+    page.tables["candidates"] = table
 
 
 def add_losses(page: Page, rows: Rows) -> None:
@@ -167,7 +195,7 @@ def add_ensemble(page: Page, rows: Rows, fits: Rows) -> None:
     page.heading("Models and curriculum")
     models = pd.DataFrame(fits).rename(columns={"error": "held-out error", "training_error": "training error"})
     page.table("models", models.rename_axis("model").reset_index(), "Mean squared error of the standardised changes.")
-    kept = range(int(models.kept.sum()))
+    kept = range(int((models.kept & ~models.judge).sum()))
     steps, _ = series(rows, "models/share/0")
     if len(steps):
         figure, (shares, scores) = panels(2, size=(5, 2.4))

@@ -68,6 +68,7 @@ class RunFolder:
         self.replay = self.path / "replay"
         self.policy = self.path / "policy.npz"
         self.models = self.path / "models.npz"
+        self.candidates = self.path / "candidates"
         self.fitting = self.path / "fitting.npz"
         self.hidden_states = self.path / "hidden-states.png"
         self.held_out = self.path / "held-out.npz"

@@ -40,6 +40,9 @@ class Work(Protocol):
     def advance(self, journal: Journal) -> None:
         """Take a few steps and learn from them, adding them to `journal.steps`."""
 
+    def conclude(self, journal: Journal) -> None:
+        """Settle the policy to deliver, once training has ended."""
+
     def is_busy(self, steps: int) -> bool:
         """Whether it must advance again before the run evaluates, saves at leisure or ends."""
 
@@ -102,6 +105,8 @@ class Loop:
             self._save()
         try:
             self._train()
+            if not stopped():
+                self.work.conclude(self._journal)
             if not stopped() and position.logged_at < position.steps:
                 self._write_row()
             if position.evaluated_at < position.steps:

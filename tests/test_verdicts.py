@@ -1,0 +1,158 @@
+"""Judging policies from logs alone, and choosing among them."""
+
+import json
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from logs import QUICK_OFFLINE, SHARED, corridor, counting, needs_shared
+from stored import arrays
+
+import reverie
+from reverie import ReverieError, Verdict
+from reverie.cli import main
+from reverie.offline.examples import Encoded
+from reverie.offline.history import chosen_history
+from reverie.runs.verdicts import BETTER, NOT_BETTER, UNKNOWN, Baseline
+
+JUDGES = {"judges": 3, "model_width": 16, "model_depth": 2, "model_updates": 600, "model_batch_size": 64}
+ACTIONS = gym.spaces.Box(-1, 1)
+
+
+def leaky(reach, episodes=100, length=20):
+    """x' = 0.8 x + a/4 from near 0, with random actions within `reach`. Each step pays x'."""
+    rng = np.random.default_rng(0)
+    actions, x = rng.uniform(-reach, reach, (episodes, length)), np.zeros((episodes, length + 1))
+    x[:, 0] = rng.uniform(-0.1, 0.1, episodes)
+    for step in range(length):
+        x[:, step + 1] = 0.8 * x[:, step] + actions[:, step] / 4
+    columns = {"observations": x[:, :-1], "actions": actions, "next_observations": x[:, 1:]}
+    ends = np.arange(episodes * length) % length == length - 1
+    return {name: x.reshape(-1, 1) for name, x in columns.items()} | {"rewards": x[:, 1:].ravel(), "truncations": ends}
+
+
+def constant(action):
+    return lambda _: np.float32([action])
+
+
+@pytest.mark.slow
+def test_three_policies_are_ranked_with_intervals_around_their_true_returns():
+    logs, conclusions = leaky(1), []
+    for action in (-0.3, 0.1, 0.4):
+        verdict = reverie.evaluate(constant(action), data=logs, **JUDGES)
+        truth = action / 4 * np.cumsum(0.8 ** np.arange(20)).sum()
+        assert verdict.low < truth < verdict.high < verdict.low + 2
+        assert verdict.logged_return == pytest.approx(logs["rewards"].sum() / 100, abs=1e-4)
+        conclusions.append(verdict.conclusion)
+    assert conclusions == [NOT_BETTER, BETTER, BETTER]
+
+
+@pytest.mark.parametrize("space", [None, pytest.param(ACTIONS, marks=pytest.mark.slow)])
+def test_actions_that_the_logs_never_show_are_unsupported(space):
+    """Whether or not the bounds are known to be wider than the logged actions."""
+    verdict = reverie.evaluate(constant(1), data=leaky(0.2), action_space=space, **JUDGES)
+    assert (verdict.unsupported, verdict.conclusion) == (1, UNKNOWN)
+    assert verdict.low < verdict.logged_return < verdict.high
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return reverie.train_offline(corridor(), out=tmp_path_factory.mktemp("run"), **QUICK_OFFLINE)
+
+
+def test_the_best_candidate_is_delivered(run):
+    candidates = run.candidates
+    assert [candidate["step"] for candidate in candidates] == [0, 0, *range(64, 641, 64)]
+    best = max(reversed(candidates), key=lambda candidate: candidate["score"])
+    np.testing.assert_equal(arrays(run.path / "policy.npz"), arrays(best["path"]))
+    assert len({candidate["score"] for candidate in candidates}) > 6
+    assert run.summary()["verdict"]["logged_return"] == pytest.approx(run.data["mean_return"])
+
+
+def test_a_run_that_is_stopped_early_has_its_last_policy_judged(tmp_path):
+    options = QUICK_OFFLINE | {"candidates": 1, "deliver": "last", "callbacks": [lambda row: row["step"] >= 128]}
+    run = reverie.train_offline(corridor(), out=tmp_path, **options)
+    assert [candidate["step"] for candidate in run.candidates] == [0, 0, 128]
+    np.testing.assert_equal(arrays(run.path / "policy.npz"), arrays(run.candidates[-1]["path"]))
+    assert run.verdict.low < run.verdict.estimated_return < run.verdict.high
+    assert Verdict.latest([*run.metrics, {"step": 192}]) is None
+
+
+def test_a_saved_policy_from_the_command_line(run, tmp_path, capsys):
+    np.savez(path := tmp_path / "logs.npz", **corridor(seed=1))
+    sizes = "--judges=2", "--model-width=16", "--model-depth=1", "--model-updates=60"
+    assert main(["evaluate", str(run.path), "--data", str(path), "--horizon=10", *sizes, "--json"]) == 0
+    verdict = json.loads(capsys.readouterr().out)["verdict"]
+    assert verdict["horizon"] == 10 and verdict["low"] < verdict["estimated_return"] < verdict["high"]
+    assert 5 < verdict["logged_return"] < 11
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"data": corridor(), "env": "CartPole-v1"}, "env is for a real environment"),
+        ({"data": corridor(), "epochs": 2}, "no option epochs"),
+        ({"data": corridor() | {"observations": np.ones((len(corridor()["rewards"]), 2))}}, "observation"),
+        ({"env": "CartPole-v1", "horizon": 5}, "judge from logs with --data"),
+    ],
+)
+def test_mistakes(run, arguments, message):
+    with pytest.raises(ReverieError, match=message):
+        reverie.evaluate(run, **arguments)
+
+
+def test_the_conclusion_needs_support_and_a_margin():
+    verdict = Verdict(12, 11, 13, 0.0, 10, 0.1, 100)
+    changes = {}, {"logged_error": 1}, {"unsupported": 0.9}, {"logged_return": 14}, {"low": None}
+    conclusions = [replace(verdict, **change).conclusion for change in changes]
+    assert conclusions == [BETTER, UNKNOWN, UNKNOWN, NOT_BETTER, UNKNOWN]
+
+
+def test_the_baseline_is_over_the_same_horizon():
+    def logs(lengths, terminal):
+        return reverie.load_dataset(counting(lengths, terminal) | {"rewards": np.ones(sum(lengths))})
+
+    assert Baseline.of(logs([4, 10, 10], [True, False, False]), 20).mean == pytest.approx((4 + 20 + 20) / 3)
+    assert Baseline.of(logs([100], [False]), 8) == (8, 0, True)
+
+
+@given(st.lists(st.integers(2, 9), min_size=1, max_size=5), st.integers(2, 5))
+def test_the_past_stops_at_the_start_of_an_episode(lengths, history):
+    lengths = [25, *lengths]
+    elapsed = np.concatenate([np.arange(length) for length in lengths])
+    logs = {"observations": elapsed[:, None] ** 2.0, "next_observations": (elapsed[:, None] + 1.0) ** 2}
+    logs |= {"actions": np.ones((len(elapsed), 1)), "rewards": elapsed, "truncations": np.roll(elapsed == 0, -1)}
+    inputs = Encoded(reverie.load_dataset(logs, action_space=ACTIONS), history).examples(np.s_[:]).inputs
+    for back in range(1, history):
+        known = elapsed >= back
+        np.testing.assert_array_equal(inputs[:, 2 * back :][:, :2].T, [known * (2 * (elapsed - back) + 1), known])
+
+
+def spring(seen):
+    """A damped mass on a spring, under random forces. `seen` picks from its position and velocity."""
+    rng, states = np.random.default_rng(0), [np.zeros(2)]
+    for force in (forces := rng.uniform(-1, 1, 3000))[:-1]:
+        x, v = states[-1]
+        states.append(np.array([x + v / 4, 0.9 * v + (force - x) / 4]))
+    return {"observations": np.array(states)[:, seen], "actions": forces, "rewards": forces}
+
+
+def test_history_is_chosen_only_where_the_state_is_hidden():
+    assert chosen_history(reverie.load_dataset(spring([0, 1])), 0) == 1
+    assert chosen_history(reverie.load_dataset(spring([0])), 0) == 2
+
+
+def test_models_with_a_history_predict_from_positions_alone(tmp_path):
+    options = QUICK_OFFLINE | {"model_updates": 600, "steps": 64, "horizon": 20, "noise": "none"}
+    run, logs = reverie.train_offline(spring([0]), out=tmp_path, **options), spring([0])
+    seen, forces = logs["observations"][100:108], logs["actions"][100:107, None]
+    predicted = reverie.load_world_model(run).predict(seen[:2], forces[1:], context_actions=forces[:1])
+    assert np.abs(predicted.observations - seen[2:]).max() < 0.1 * np.ptp(seen)
+
+
+@needs_shared
+def test_the_soft_robot_needs_a_history():
+    assert chosen_history(reverie.load_dataset(SHARED / "sorolex/Step_control_17_10_12_20.csv"), 0) > 1
