@@ -104,14 +104,17 @@ def tabulate(folder):
         for code, group in runs.groupby("code"):
             reached = f", {seconds_to(group.curve, means.max()):.0f} s to the best peer's score" if len(means) else ""
             print(f"  {code}: {group.score.round().tolist()} in {group.curve.iloc[0][-1, 0]:.0f} s{reached}")
+    families = table.code.replace({"DiscreteBC": "BC", "DiscreteCQL": "IQL", "DiscreteBCQ": "TD3PlusBC"})
+    by_log = table.groupby(["log", families]).score.mean().unstack()
+    by_log["best peer"] = by_log.drop(columns="Reverie", errors="ignore").max(axis=1)
+    print(f"\nMeans, with CQL as IQL and BCQ as TD3PlusBC:\n{by_log.mean().round(1).to_string()}")
     if len(own := table[table.code == "Reverie"]):
         print(own.drop(columns=["code", "curve"]).round(2).to_string(index=False))
         gain, said = own.real - own.logged_return, own.conclusion == BETTER
-        print(f"Worst gain over the logs: {gain.min():.1f}. Median rank correlation: {own['rank'].median():.2f}.")
+        print(f"Worst gain over the logs: {gain.min():.1f}.")
+        print(f"Median rank correlation: {own['rank'].median():.2f}. All candidates tie in {own['rank'].isna().sum()}.")
         covered, width = own.real.between(own.low, own.high), (own.high - own.low).median()
-        print(
-            f"Intervals cover {covered.sum()} of {len(own)}, with a median width of {width:.1f}."
-        )
+        print(f"Intervals cover {covered.sum()} of {len(own)}, with a median width of {width:.1f}.")
         print(f"Better is said of {said[gain >= 20].sum()} of the {sum(gain >= 20)} that gain 20 points.")
         print(f"It is said of {said[gain < 0].sum()} of the {sum(gain < 0)} that lose.")
 

@@ -1,6 +1,6 @@
 """Trains one of d3rlpy's algorithms for `offline.py`, in its own interpreter, and prints its learning curve.
 
-The settings are d3rlpy's defaults, with the scalers that its examples use. Evaluation is not timed.
+The settings are d3rlpy's defaults, with scalers for the observations, actions and rewards. Evaluation is not timed.
 """
 
 import json
@@ -24,8 +24,10 @@ if isinstance(space := envs[0].action_space, gym.spaces.Box):
     settings["action_scaler"] = preprocessing.MinMaxActionScaler(space.low, space.high)
 if name not in ("BC", "DiscreteBC"):
     settings["batch_size"] = 256
-if name in ("IQL", "TD3PlusBC"):
-    settings["reward_scaler"] = preprocessing.StandardRewardScaler() if "Pendulum" in env else None
+if name in ("IQL", "TD3PlusBC") and "Pendulum" in env:
+    settings["reward_scaler"] = preprocessing.StandardRewardScaler()
+elif name == "IQL":
+    settings["reward_scaler"] = preprocessing.ReturnBasedRewardScaler(multiplier=1000)
 learner = getattr(algos, f"{name}Config")(**settings).create()
 
 
@@ -41,7 +43,9 @@ def mean_return():
 
 
 curve, quiet = [], {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
-for _ in learner.fitter(dataset, n_steps=int(updates), n_steps_per_epoch=int(updates) // 10, **quiet):
+for epoch, _ in learner.fitter(dataset, n_steps=int(updates), n_steps_per_epoch=int(updates) // 30, **quiet):
+    if epoch > 3 and epoch % 3:
+        continue
     paused = time.perf_counter()
     curve.append((paused - started, float(mean_return())))
     started += time.perf_counter() - paused

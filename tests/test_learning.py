@@ -1,5 +1,6 @@
 """The default settings learn. These take minutes each: run them with `make test-learning`."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from logs import SHARED, needs_shared
@@ -63,6 +64,17 @@ def offline_return(data, env, folder, episodes=100, **options):
 def test_real_logs(name, env, options, seeds, goal, enough, tmp_path):
     returns = [offline_return(SHARED / name, env, tmp_path / str(seed), seed=seed, **options) for seed in range(seeds)]
     assert np.sum(np.array(returns) >= goal) >= enough
+
+
+@needs_shared
+def test_the_soft_robot_gets_nearer_to_a_target_than_its_log(tmp_path):
+    def nearness(observation, action, next_observation):
+        return -jnp.linalg.norm(next_observation[:2] - jnp.array([0.035, 0.35]))
+
+    path = SHARED / "sorolex/Step_control_17_10_12_20.csv"
+    run = reverie.train_offline(path, reward_fn=nearness, horizon=200, out=tmp_path, quiet=True)
+    print(f"\nHistory {run.options['history']}. {run.verdict}")
+    assert run.options["history"] > 1 and run.verdict.estimated_return > run.verdict.logged_return
 
 
 @pytest.mark.parametrize("env", [*(f"gymnax/{name}" for name in GYMNAX_TASKS), "brax/hopper"])

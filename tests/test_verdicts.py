@@ -13,10 +13,13 @@ from stored import arrays
 
 import reverie
 from reverie import ReverieError, Verdict
+from reverie.api.offline import rules_for
 from reverie.cli import main
+from reverie.data.dataset import take
+from reverie.offline.baseline import Baseline
 from reverie.offline.examples import Encoded
 from reverie.offline.history import chosen_history
-from reverie.runs.verdicts import BETTER, NOT_BETTER, UNKNOWN, Baseline
+from reverie.runs.verdicts import BETTER, NOT_BETTER, UNKNOWN
 
 JUDGES = {"judges": 3, "model_width": 16, "model_depth": 2, "model_updates": 600, "model_batch_size": 64}
 ACTIONS = gym.spaces.Box(-1, 1)
@@ -58,6 +61,26 @@ def test_actions_that_the_logs_never_show_are_unsupported(space):
     assert verdict.low < verdict.logged_return < verdict.high
 
 
+@pytest.mark.slow
+def test_a_discrete_action_that_was_never_logged_is_unsupported():
+    logs = leaky(1)
+    verdict = reverie.evaluate(lambda _: 2, data=logs | {"actions": (logs["actions"][:, 0] > 0) * 1}, **JUDGES)
+    assert (verdict.unsupported, verdict.conclusion) == (1, UNKNOWN)
+
+
+@pytest.mark.slow
+def test_a_policy_is_judged_in_its_own_units_and_on_its_own_task(tmp_path):
+    def reward(observation, action, next_observation):
+        return next_observation[0]
+
+    options = QUICK_OFFLINE | {"model_updates": 600, "steps": 20_000, "learning_rate": 0.01}
+    policy = reverie.train_offline(leaky(0.2), reward_fn=reward, out=tmp_path, **options).policy
+    with pytest.raises(ReverieError, match="Give it again with --reward-fn"):
+        reverie.evaluate(policy, data=leaky(1))
+    verdict = reverie.evaluate(policy, data=leaky(1), reward_fn=reward, greedy=True, **JUDGES)
+    assert 2 < verdict.estimated_return < 0.2 / 4 * np.cumsum(0.8 ** np.arange(20)).sum() + 0.2
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return reverie.train_offline(corridor(), out=tmp_path_factory.mktemp("run"), **QUICK_OFFLINE)
@@ -87,7 +110,7 @@ def test_a_saved_policy_from_the_command_line(run, tmp_path, capsys):
     assert main(["evaluate", str(run.path), "--data", str(path), "--horizon=10", *sizes, "--json"]) == 0
     verdict = json.loads(capsys.readouterr().out)["verdict"]
     assert verdict["horizon"] == 10 and verdict["low"] < verdict["estimated_return"] < verdict["high"]
-    assert 5 < verdict["logged_return"] < 11
+    assert 8 < verdict["logged_return"] < 11
 
 
 @pytest.mark.parametrize(
@@ -106,17 +129,34 @@ def test_mistakes(run, arguments, message):
 
 def test_the_conclusion_needs_support_and_a_margin():
     verdict = Verdict(12, 11, 13, 0.0, 10, 0.1, 100)
-    changes = {}, {"logged_error": 1}, {"unsupported": 0.9}, {"logged_return": 14}, {"low": None}
+    changes = {}, {"logged_margin": 4}, {"unsupported": 0.9}, {"logged_return": 14}, {"logged_margin": None}
     conclusions = [replace(verdict, **change).conclusion for change in changes]
     assert conclusions == [BETTER, UNKNOWN, UNKNOWN, NOT_BETTER, UNKNOWN]
 
 
-def test_the_baseline_is_over_the_same_horizon():
-    def logs(lengths, terminal):
-        return reverie.load_dataset(counting(lengths, terminal) | {"rewards": np.ones(sum(lengths))})
+def baseline(lengths, terminal, horizon, **functions):
+    """Step t of an episode pays t."""
+    logs = counting(lengths, terminal) | {"rewards": np.concatenate([np.arange(1.0, n + 1) for n in lengths])}
+    data = reverie.load_dataset(logs)
+    return Baseline.of(data, rules_for(data.observation_space, data.action_space, functions), horizon)
 
-    assert Baseline.of(logs([4, 10, 10], [True, False, False]), 20).mean == pytest.approx((4 + 20 + 20) / 3)
-    assert Baseline.of(logs([100], [False]), 8) == (8, 0, True)
+
+def test_the_baseline_is_measured_on_the_task_that_is_judged():
+    lengths, terminal = [4, 10, 10], [True, False, False]
+    assert baseline(lengths, terminal, 20)[:2] == (10, (10 + 55 + 55) / 3)
+    assert baseline(lengths, terminal, 6)[:2] == (6, (10 + 21 + 21) / 3)
+    assert baseline(lengths, terminal, 10, termination_fn=lambda before, action, after: after[0] > -9)[:3] == (10, 1, 0)
+    assert baseline([10], [False], 10)[1:3] == (55, None)
+    long = baseline([2, 11], [True, False], 5)
+    assert (long.mean, long.starts_anywhere) == (pytest.approx((3 + 15 + 40) / 3), True)
+
+
+def test_shuffled_steps_have_no_logged_return(tmp_path):
+    logs = corridor()
+    order = np.random.default_rng(0).permutation(len(logs["rewards"]))
+    run = reverie.train_offline(take(logs, order), out=tmp_path, **QUICK_OFFLINE | {"horizon": 20, "steps": 64})
+    assert (run.verdict.logged_return, run.verdict.conclusion) == (None, UNKNOWN)
+    assert "NaN" not in json.dumps(run.summary()) and "logged return is not known" in str(run.verdict)
 
 
 @given(st.lists(st.integers(2, 9), min_size=1, max_size=5), st.integers(2, 5))

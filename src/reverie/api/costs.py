@@ -24,7 +24,7 @@ def offline_seconds(config: OfflineConfig, codecs: Codecs) -> tuple[float, float
     inputs = seen + codecs.actions.layout.width
     model = fit.model_width * (2 * inputs + 2 * seen + (fit.model_depth - 0.75) * fit.model_width)
     policy = ppo.width * (inputs + 5 * ppo.recurrent_size) + 3 * ppo.recurrent_size**2
-    fitting = 6 * model * (fit.models + fit.judges) * fit.model_batch_size * fit.model_updates
+    fitting = 6 * (model * (fit.models + fit.judges) + policy) * fit.model_batch_size * fit.model_updates
     training = config.run.steps * (2 * model * fit.models + (2 + 6 * ppo.epochs) * policy)
     return fitting / OPERATIONS_PER_SECOND, STARTING_SECONDS + training / OPERATIONS_PER_SECOND
 

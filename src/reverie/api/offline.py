@@ -1,6 +1,6 @@
 """Starting and resuming offline runs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -28,6 +28,7 @@ from reverie.envs.config import EnvConfig
 from reverie.envs.source import EnvLike, EnvSource, import_attribute
 from reverie.errors import ReverieError
 from reverie.offline import presets
+from reverie.offline.baseline import Baseline
 from reverie.offline.config import OfflineConfig
 from reverie.offline.examples import Encoded
 from reverie.offline.fitting import Fitter
@@ -43,7 +44,6 @@ from reverie.ppo.network import RecurrentController
 from reverie.runs.folder import RunFolder, library_versions
 from reverie.runs.loop import Cadence
 from reverie.runs.progress import Display
-from reverie.runs.verdicts import Baseline
 from reverie.runs.words import aligned, preset_line
 from reverie.storage import Location, writing
 
@@ -143,14 +143,18 @@ def rules_for(observation_space: Any, action_space: Any, functions: Mapping[str,
 def stored_rules(stored: Mapping[str, Any], given: Mapping[str, Function]) -> Rules:
     """The rules of a run, from the same functions given again."""
     functions = imported(**given)
-    for name in functions.keys() ^ set(stored.get("functions", ())):
-        if name in functions:
-            raise ReverieError(f"This run has no {name}, and that cannot change. Leave it out, or start a new run.")
+    for name in functions.keys() - set(stored.get("functions", ())):
+        raise ReverieError(f"This run has no {name}, and that cannot change. Leave it out, or start a new run.")
+    require_given(stored.get("functions", ()), functions)
+    return rules_for(*stored_spaces(stored), functions)
+
+
+def require_given(names: Iterable[str], functions: Mapping[str, Any]) -> None:
+    for name in set(names) - functions.keys():
         raise ReverieError(
             f"This run's {name} was given as code, and a run never imports code by itself. "
             f"Give it again with --{name.replace('_', '-')}, or {name}= in Python."
         )
-    return rules_for(*stored_spaces(stored), functions)
 
 
 def prepared(data: Dataset, rules: Rules, config: OfflineConfig) -> Dataset:
@@ -165,11 +169,13 @@ def fitted_to(data: Dataset, rules: Rules, given: Mapping[str, Any]) -> tuple[Of
     config = presets.resolve(given)
     horizon, reason = (config.simulation.horizon, "as given") if config.simulation.horizon else inferred_horizon(data)
     history = config.ensemble.history or chosen_history(data, config.run.seed)
-    if history > 1 and config.run.transitions:
-        raise ReverieError("The steps that transitions draws have no past for a history. Leave out one of the two.")
+    if history > 1 and not data.is_connected:
+        raise ReverieError(
+            "These steps are not in the order of their episodes, so they have no past. Leave out history."
+        )
     can_end = rules.termination_fn or (data.endings == Ending.TERMINATED).any()
     suited = presets.laptop_options(rules.observations.layout, rules.actions.layout, horizon if can_end else 1)
-    findings = {"horizon_reason": reason, "baseline": Baseline.of(data, horizon)._asdict()}
+    findings = {"horizon_reason": reason, "baseline": Baseline.of(data, rules, horizon)._asdict()}
     return presets.resolve({**given, "horizon": horizon, "history": history}, suited), findings
 
 

@@ -53,4 +53,5 @@ def load_policy(run: Location, agent: ModelFactory | str | None = None, *, preci
             networks = build_agent(config, task_of(config, codecs), None, factory=own_model(agent))
             presented, blank = config.env, networks.controller()
         labels = (description["data"] or {}).get("action_labels", ())
-        return Policy(filled(blank, stored.group("weights")), codecs, presented, description["env"], labels)
+        task = {"horizon": options.get("horizon"), "functions": description.get("functions", [])}
+        return Policy(filled(blank, stored.group("weights")), codecs, presented, description["env"], labels, task)

@@ -66,7 +66,7 @@ class Run:
 
     @property
     def verdict(self) -> Verdict | None:
-        """Of a run on logs alone, once it has ended: how its policy compares with the logs."""
+        """Of a run on logs alone: how its policy compares with them. In an ensemble, None until the run has ended."""
         if self.data and self._folder.read_config()["kind"] == "latent":
             return Verdict(logged_return=self.data["mean_return"])
         return Verdict.latest(self.metrics)

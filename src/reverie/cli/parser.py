@@ -143,7 +143,7 @@ def build_parser() -> Parser:
     export.add_argument("--batch-size", metavar="N", help="Episodes that it plays at once (1).")
 
     summary = "Score a run's policy in an environment, or judge it from logs."
-    evaluate = command(commands.evaluate, "RUN", summary, f"--env-kwargs --agent {RULES}")
+    evaluate = command(commands.evaluate, "RUN", summary, "--env-kwargs --agent --reward-fn --termination-fn")
     evaluate.add_argument("policy", metavar="RUN", help="The run's folder, or its policy.npz.")
     evaluate.add_argument("--env", help=f"{ENV} By default the one it was trained in.")
     evaluate.add_argument("--episodes", metavar="N", help="Episodes to play (20).")

@@ -1,7 +1,8 @@
 """Kernels that a scan uses at every step, with their gradients taken in one product after it.
 
 Otherwise the backward pass writes a whole kernel and adds it to another at each step, for a small batch's worth of
-arithmetic. Here each step only hands back the two factors, as the gradients of inputs that are never read.
+arithmetic. Here each step only hands back the two factors, as the gradients of inputs that are never read. Those must
+not be summed, so a `vmap` has to be outside the differentiation, or map the kernel too.
 """
 
 from typing import NamedTuple

@@ -124,10 +124,6 @@ class Dataset:
         return self.episodes.lengths[self._counted]
 
     @property
-    def episode_endings(self) -> np.ndarray:
-        return self.episodes.endings[self._counted]
-
-    @property
     def mean_return(self) -> float | None:
         return float(self.episode_returns.mean()) if self.num_episodes and self.has_rewards else None
 

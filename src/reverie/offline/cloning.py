@@ -21,7 +21,7 @@ from reverie.ppo.network import Network, RecurrentController
 POLICY_STREAM = 1
 """Keeps the policy's random numbers apart from those of the fit."""
 ROUNDS, BATCH_STEPS, LEARNING_RATE = 10, 256, 5e-3
-MOST_HELD_OUT = 5000
+MOST_HELD_OUT, MOST_ENTRIES = 5000, 1 << 23
 LEAST_LOG_STD = -3.0
 FORGETTING = -5.0
 """The bias of the GRU's keep gate in a clone that needs no memory."""
@@ -66,7 +66,8 @@ def surprise(policy: Joint, action: Activations) -> PerExample:
     def squared(part: Any, value: Activations) -> PerExample:
         if isinstance(part, Normal):
             return jnp.sum(((value - jnp.clip(part.mean, -1, 1)) / part.std) ** 2, 0)
-        return 2 * (part.log_prob(part.mode()) - part.log_prob(value))
+        is_known = value.sum(0) == len(part.probs)  # a class beyond the logged ones has no entry
+        return jnp.where(is_known, 2 * (part.log_prob(part.mode()) - part.log_prob(value)), jnp.inf)
 
     return jnp.sqrt(jnp.maximum(0, jnp.stack([squared(*pair) for pair in parts_of(policy, action)]).sum(0)))
 
@@ -100,9 +101,14 @@ class Cloner:
 
     def fitted(self, training: np.ndarray, held_out: np.ndarray, updates: int, seed: int) -> tuple[Any, np.ndarray]:
         """The weights that were best on the `held_out` steps, and their `surprise` at those."""
-        rng, per_round = np.random.default_rng([seed, POLICY_STREAM, 1]), -(-updates // ROUNDS)
+        width = self._blank.observations.vector_width + self._blank.actions.width
+        rng, rounds = (
+            np.random.default_rng([seed, POLICY_STREAM, 1]),
+            max(ROUNDS, updates * BATCH_STEPS * width // MOST_ENTRIES),
+        )
+        per_round = -(-updates // rounds)
         optimiser = optax.chain(
-            optax.clip_by_global_norm(10.0), optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, ROUNDS * per_round))
+            optax.clip_by_global_norm(10.0), optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, rounds * per_round))
         )
 
         def descend(carry: tuple[Network, Any], batch: Windows) -> tuple[tuple[Network, Any], None]:
@@ -115,13 +121,13 @@ class Cloner:
             carry = jax.lax.scan(descend, carry, batches)[0]
             return carry, self._controller(carry[0]), *self._loss_and_surprise(carry[0], held)
 
-        held = self._windows(held_out[: MOST_HELD_OUT : self._length])
-        carry, rounds = (self._blank.network, host_zeros(optimiser.init, self._blank.network)), []
-        for _ in range(ROUNDS):
+        held = self._windows(held_out[:: self._length * (1 + len(held_out) // MOST_HELD_OUT)])
+        carry, results = (self._blank.network, host_zeros(optimiser.init, self._blank.network)), list[Any]()
+        for _ in range(rounds):
             firsts = rng.choice(training, (per_round, max(8, BATCH_STEPS // self._length)))
             carry, *result = train(carry, self._windows(firsts), held)
-            rounds.append(jax.device_get(result))
-        clone, _, surprises = min(rounds, key=lambda result: np.nan_to_num(result[1], nan=np.inf))
+            results = [min([*results, jax.device_get(result)], key=lambda x: np.nan_to_num(x[1], nan=np.inf))]
+        ((clone, _, surprises),) = results
         return clone, surprises
 
     def _windows(self, firsts: np.ndarray) -> Windows:

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
-from scipy.special import stdtrit
 
 from reverie.data.dataset import join
+from reverie.offline.baseline import Baseline, margin_of
 from reverie.offline.config import SimulationConfig
 from reverie.offline.curricula import Fixed
 from reverie.offline.fitting import Panel
@@ -19,7 +19,7 @@ from reverie.offline.simulator import Episodes, ModelSimulator
 from reverie.offline.support import Support, hazard
 from reverie.policies.policy import Controller, PolicyState
 from reverie.ppo.network import RecurrentController
-from reverie.runs.verdicts import Baseline, Estimate, Verdict
+from reverie.runs.verdicts import Estimate, Verdict
 
 EPISODES = 32
 """In each judge, for each call."""
@@ -48,8 +48,8 @@ class Tally(NamedTuple):
 def played(simulator: ModelSimulator, controller: Controller, key: PRNGKeyArray) -> Tally:
     """One episode in each lane. Lane i is in model i mod their number. Equal keys give equal starts and noise."""
     layout, models = simulator.rules.observations.layout, simulator.ensemble.size
+    reach = 1 if isinstance(controller, RecurrentController) else jnp.inf  # others have been through their own bounds
     batch, (start_key, step_key) = EPISODES * models, jax.random.split(key)
-    reach = getattr(controller, "reach", 1)
 
     def advance(carry: tuple[Episodes, PolicyState, Bool[Array, " batch"], Tally]) -> Any:
         episodes, state, alive, tally = carry
@@ -73,8 +73,11 @@ class Judges:
     def __init__(
         self, panel: Panel, clone: RecurrentController, rules: Rules, config: SimulationConfig, baseline: Baseline
     ) -> None:
-        """Episodes start as the `baseline`'s do. Of the `config`, only the horizon and the range count."""
-        config = replace(config, noise="matched", logged_starts=float(baseline.starts_anywhere))
+        """Episodes start and are cut as the `baseline`'s are. Of the `config`, only the range counts."""
+        rules = replace(rules, start_fn=None)
+        config = replace(
+            config, noise="matched", horizon=baseline.horizon, logged_starts=float(baseline.starts_anywhere)
+        )
         ensemble, support = panel.ensemble, Support(clone, panel.limits)
         self._simulator = jax.device_put(
             ModelSimulator(ensemble, Fixed(ensemble.size), config, 1, rules, support=support)
@@ -104,7 +107,7 @@ class Judges:
         shares = dict.fromkeys((self.noise_share, 1.0))
         estimates = [self._estimate(controller, share, key, VERDICT_CALLS) for share in shares]
         widest = estimates[0]._replace(low=min(x.low for x in estimates), high=max(x.high for x in estimates))
-        return Verdict.of(widest, self._baseline, self._simulator.horizon)
+        return Verdict(*widest[:4], self._baseline.mean, self._baseline.margin, self._baseline.horizon)
 
     def _estimate(self, controller: Controller, noise_share: float, key: PRNGKeyArray, calls: int = 1) -> Estimate:
         """The real system is taken for one more draw of a judge, wherever the judges hold."""
@@ -112,8 +115,7 @@ class Judges:
         tally = join([jax.device_get(played(simulator, controller, jax.random.fold_in(key, n))) for n in range(calls)])
         by_judge = tally.total.reshape(-1, count := simulator.ensemble.size).mean(0, float)
         mean, worst, best = (float(x.mean(dtype=float)) for x in (tally.total, tally.worst, tally.best))
-        spread = by_judge.std(ddof=1) * np.sqrt(1 + 1 / count) if count > 1 else abs(mean)
-        margin = float(stdtrit(max(1, count - 1), 0.95) * spread + SHARED_ERROR * abs(mean))
+        margin = (margin_of(by_judge, draws=1) if count > 1 else abs(mean)) + SHARED_ERROR * abs(mean)
         most = np.inf if simulator.rules.reward_fn else max(mean, float(simulator.best_return(simulator.horizon)))
         low, high = min(mean, worst) - margin, min(most, max(mean, best) + margin)
         return Estimate(mean, low, high, float(tally.unsupported.sum() / tally.steps.sum()), worst)

@@ -81,20 +81,19 @@ class Rules:
                     f"Write it as {usage}, with jax.numpy in place of NumPy and of if."
                 ) from error
 
+    def on_logs(self, rule: StepRule, data: Dataset) -> np.ndarray:
+        """Its result for each step."""
+        compiled, parts, encoded = jax.jit(partial(self.apply, rule)), [], self.observations.to_vectors
+        for rows in map(data.transitions, blocks(data.num_steps)):
+            step = encoded(rows.observations), self.actions.to_vectors(rows.actions), encoded(rows.next_observations)
+            parts.append(compiled(*(part.T for part in step)))
+        return np.concatenate(parts)
+
     def rewarded(self, data: Dataset) -> Dataset:
         """`data` with the rewards of `reward_fn`, if there is one."""
-        if (rule := self.reward_fn) is None:
+        if self.reward_fn is None:
             return data
-        compiled, parts = jax.jit(partial(self.apply, rule)), []
-        for steps in blocks(data.num_steps):
-            rows, encoded = data.transitions(steps), self.observations.to_vectors
-            arguments = (
-                encoded(rows.observations),
-                self.actions.to_vectors(rows.actions),
-                encoded(rows.next_observations),
-            )
-            parts.append(compiled(*(argument.T for argument in arguments)))
-        rewards = np.concatenate(parts)
+        rewards = self.on_logs(self.reward_fn, data)
         if not (finite := np.isfinite(rewards)).all():
             raise ReverieError(
                 f"reward_fn gives {rewards[finite.argmin()]} for step {finite.argmin()}. Make it finite."

@@ -36,7 +36,7 @@ class Step(NamedTuple):
     ending: PerExample
     """The chance of termination."""
     strayed: Bool[Array, " batch"]
-    """Whether it left the logged range."""
+    """Whether it left the logged range, or the domain of a reward function."""
     strain: PerExample
     """As for `Support`, and 0 without one."""
 
@@ -116,6 +116,8 @@ class ModelSimulator(eqx.Module):
         if rules.termination_fn:
             ending = rules.apply(rules.termination_fn, before, action, observation).astype(bool).astype(float)
         observation, strayed = self._confined(observation)  # only now, or a rule's threshold could lie out of reach
+        strayed |= ~jnp.isfinite(reward)
+        reward = jnp.where(jnp.isfinite(reward), reward, self.ensemble.survey.worst_step)
         strain = jnp.zeros_like(reward)
         if self.support:
             memory, strain = self.support.strain(episodes.memory, before, action, predictions)
@@ -145,8 +147,9 @@ class ModelSimulator(eqx.Module):
         return jnp.minimum(survey.worst_step * steps, jnp.minimum(survey.worst_ending, 0) if can_end else jnp.inf)
 
     def best_return(self, steps: Array | float) -> Array:
-        highest = self.ensemble.survey.rewards[1]
-        return jnp.maximum(highest, highest * steps)
+        """The highest likewise. The last step may be an ending, and pay as no other does."""
+        survey = self.ensemble.survey
+        return jnp.maximum(0, survey.best_step * (steps - 1)) + survey.rewards[1]
 
     def _sampled(
         self, observation: Activations, predictions: Prediction, levels: Array, key: PRNGKeyArray

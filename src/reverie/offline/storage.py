@@ -46,7 +46,8 @@ def fit_in_folder(fitter: Fitter, folder: RunFolder, config: OfflineConfig, quie
             fitter.advance()
             display.returns["held-out error"] = float(np.median(fitter.state.errors.dynamics))
             display.update(fitter.updates, force=fitter.updates == fitter.total)
-            if stop.is_set() or time.monotonic() - saved >= config.run.checkpoint_seconds:
+            is_due = fitter.updates == fitter.total or time.monotonic() - saved >= config.run.checkpoint_seconds
+            if stop.is_set() or is_due:
                 save_arrays(folder.fitting, "unfinished fit", {}, state=named_arrays(fitter.state))
                 saved = time.monotonic()
             if stop.is_set():

@@ -27,6 +27,8 @@ class Survey(NamedTuple):
     """The lowest and the highest."""
     worst_step: Float[Array, ""]
     """The lowest reward of a step that did not terminate."""
+    best_step: Float[Array, ""]
+    """The highest."""
     worst_ending: Float[Array, ""]
     """The lowest reward of a step that did. Infinite if there is none."""
     offered: Bool[Array, "classes 1"]
@@ -99,6 +101,7 @@ def survey_of(encoded: Encoded, rng: np.random.Generator) -> Survey:
         "walls": walls_of(states.T[:reals], seen.low, seen.high),
         "rewards": np.ravel([reward.low, reward.high]),
         "worst_step": data.rewards.min(initial=reward.high.item(), where=~terminated),
+        "best_step": data.rewards.max(initial=reward.low.item(), where=~terminated),
         "worst_ending": data.rewards.min(initial=np.inf, where=terminated),
         "offered": inputs.high[action_classes] > 0,
         "starts": vectors(take(data.episodes.starts, episodes)) if episodes.size else states[:, :width],

@@ -109,7 +109,10 @@ class ModelTraining:
         self._select(journal)
 
     def conclude(self, journal: Journal) -> None:
+        leader = self._selection.standing.number
         self._select(journal, is_last=True)
+        if self._selection.standing.number != leader:
+            journal.position.evaluated_at = 0  # a real return at this step was another policy's
         self._selection.conclude(journal)
 
     def is_busy(self, steps: int) -> bool:

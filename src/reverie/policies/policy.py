@@ -73,6 +73,7 @@ class Policy:
         env_config: EnvConfig,
         trained_in: Mapping[str, Any] | None,
         action_labels: Sequence[str] = (),
+        trained_for: Mapping[str, Any] | None = None,
     ) -> None:
         self.codecs, self.observation_space, self.action_space = codecs, codecs.observations.space, codecs.actions.space
         self.action_labels = tuple(action_labels)
@@ -81,6 +82,8 @@ class Policy:
         """How the environment was presented in training. Hold each action for its `action_repeat` frames."""
         self.trained_in = trained_in
         """The name and keywords of that environment. None for a policy that was trained offline."""
+        self.trained_for = trained_for or {}
+        """Of a policy from an ensemble: its `horizon`, and the names of the `functions` that defined its task."""
         self._controller = jax.device_put(Packed.of(controller))
         self.reset(seed=0)
 
@@ -93,7 +96,7 @@ class Policy:
         return self.initial_state(1)
 
     def with_controller(self, controller: Controller) -> "Policy":
-        return Policy(controller, self.codecs, self.env_config, self.trained_in, self.action_labels)
+        return Policy(controller, self.codecs, self.env_config, self.trained_in, self.action_labels, self.trained_for)
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode so far. With a seed, also restart the random numbers."""

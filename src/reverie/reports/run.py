@@ -136,7 +136,8 @@ def add_verdict(page: Page, verdict: Verdict, rows: Rows) -> None:
     axes.vlines(table.number, table.low, table.high, color=colour(0), alpha=0.5)
     axes.plot(table.number, table["mean"], "o", color=colour(0), markersize=4, label="estimate and 90% interval")
     axes.plot(chosen, table["mean"][chosen], "o", color=colour(1), markersize=7, label="delivered")
-    axes.axhline(verdict.logged_return, color="0.3", linestyle=":", label="the logs")
+    if verdict.logged_return is not None:
+        axes.axhline(verdict.logged_return, color="0.3", linestyle=":", label="the logs")
     axes.set_xticks(table.number, [name.replace(" without ", ",\nno ") for name in names])
     axes.set(xlabel="candidate, by its steps of training", ylabel="return")
     add_legend(figure)
