@@ -126,7 +126,7 @@ if __name__ == "__main__":
     parser.add_argument("--peer-python", help="an interpreter with d3rlpy, Gymnasium and MuJoCo")
     parser.add_argument("--only-peer", action="store_true")
     parser.add_argument("--logs", nargs="*", choices=LOGS, default=list(LOGS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4, 5])
     parser.add_argument("--updates", type=int, default=30_000, help="the peer's")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)

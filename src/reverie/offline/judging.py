@@ -103,11 +103,8 @@ class Judges:
         return self._estimate(controller, self.noise_share, key)
 
     def verdict(self, controller: Controller, key: PRNGKeyArray) -> Verdict:
-        """Its interval also holds if all of the models' error acts as noise."""
-        shares = dict.fromkeys((self.noise_share, 1.0))
-        estimates = [self._estimate(controller, share, key, VERDICT_CALLS) for share in shares]
-        widest = estimates[0]._replace(low=min(x.low for x in estimates), high=max(x.high for x in estimates))
-        return Verdict(*widest[:4], self._baseline.mean, self._baseline.margin, self._baseline.horizon)
+        estimate, baseline = self._estimate(controller, self.noise_share, key, VERDICT_CALLS), self._baseline
+        return Verdict(*estimate[:4], baseline.mean, baseline.margin, baseline.horizon)
 
     def _estimate(self, controller: Controller, noise_share: float, key: PRNGKeyArray, calls: int = 1) -> Estimate:
         """The real system is taken for one more draw of a judge, wherever the judges hold."""

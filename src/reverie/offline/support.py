@@ -14,9 +14,9 @@ from reverie.offline.ensemble import Prediction
 from reverie.ppo.network import RecurrentController
 
 QUANTILE, MARGIN = 0.99, 1.25
-LEAST_DISAGREEMENT = 0.05
+LEAST_DISAGREEMENT = 0.1
 """In standard deviations of the changes. Models that agree this well are trusted, however exact they are elsewhere."""
-LEAST_SURPRISE = 2.0
+LEAST_SURPRISE = 2.5
 HOPELESS = 10.0
 """The strain beyond the limit at which a step is certain to end its episode."""
 
