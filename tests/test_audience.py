@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from logs import QUICK_OFFLINE, corridor
+from stored import logged
 from test_offline import Corridor
 
 import reverie
@@ -25,7 +26,8 @@ def test_weights_and_biases_gets_every_row(tmp_path, monkeypatch):
     run = reverie.train_offline(corridor(), out=tmp_path / "run", wandb="tests", **QUICK_OFFLINE)
     wandb.teardown()
     (record,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
-    assert all(repr(row["loss/critic"]).encode() in record.read_bytes() for row in run.metrics[:3])
+    values = [value for name in ("loss/critic", "verdict/low") for _, value in logged(run, name)]
+    assert len(values) > 3 and all(repr(value).encode() in record.read_bytes() for value in values)
     assert b"model_width" in record.read_bytes()
 
 

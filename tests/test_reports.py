@@ -105,4 +105,4 @@ def test_pages_open_in_a_browser_and_need_no_other_file(page, tmp_path):
             assert (NASTY in tab.inner_text("body")) == (path == page.path)
         with tab.expect_download() as download:
             tab.locator("a[download='models.csv']").click()
-        assert len(pd.read_csv(StringIO(Path(download.value.path()).read_text()))) == 3
+        assert len(pd.read_csv(StringIO(Path(download.value.path()).read_text()))) == 5

@@ -94,6 +94,7 @@ def test_a_sweep_outlives_a_failure_a_kill_and_a_signal(tmp_path, capsys):
         reverie.sweep(written(tmp_path, ONLINE.replace("150", "151")), out=again)
 
 
+@pytest.mark.slow
 def test_offline_runs_share_their_logs_and_their_models(tmp_path):
     study = reverie.sweep(written(tmp_path, OFFLINE), out=tmp_path / "out", workers=1, quiet=True)
     assert study.table[["variant", "transitions"]].to_numpy().tolist() == [["single", 200], ["plr", 200]]

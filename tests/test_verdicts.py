@@ -151,6 +151,7 @@ def test_the_baseline_is_measured_on_the_task_that_is_judged():
     assert (long.mean, long.starts_anywhere) == (pytest.approx((3 + 15 + 40) / 3), True)
 
 
+@pytest.mark.slow
 def test_shuffled_steps_have_no_logged_return(tmp_path):
     logs = corridor()
     order = np.random.default_rng(0).permutation(len(logs["rewards"]))

@@ -48,9 +48,9 @@ def test_the_ensemble_predicts_in_the_units_of_the_logs(tmp_path):
         logs, out=tmp_path / "run", **QUICK_OFFLINE | {"model_updates": 1000, "model_learning_rate": 0.02}
     )
     model = reverie.load_world_model(run)
-    seen, rewards, endings = model.predict([[1000.0]], [[16.0]] * 4 + [[19.0]])
-    np.testing.assert_allclose(np.ravel(seen), 1000 + np.array([0.2, 0.4, 0.6, 0.8, 1.04]), atol=0.03)
-    np.testing.assert_allclose(rewards, [1, 1.2, 1.4, 1.6, 1.8], atol=0.08)
+    seen, rewards, endings = model.predict([[1000.0]], [[16.0]] * 3 + [[20.0]] * 2)
+    np.testing.assert_allclose(np.ravel(seen), 1000 + np.array([0.2, 0.4, 0.6, 0.85, 1.1]), atol=0.03)
+    np.testing.assert_allclose(rewards, [1, 1.2, 1.4, 1.6, 1.85], atol=0.08)
     assert endings[:3].max() < 0.05 < 0.5 < endings[-1]
     errors = model.compare().errors
     assert (errors["vector"] < 0.1 * errors["vector, no change"]).all()
