@@ -84,9 +84,7 @@ _product.defvjp(lambda kernel, x: (kernel @ x, (kernel, x)), _product_backward)
 
 
 def product(kernel: Float[Array, "*blocks outputs inputs"], x: Float[Array, "*blocks inputs batch"]) -> Array:
-    """`kernel @ x` in the dtype of `x`. A `Deferred` kernel multiplies by itself."""
-    if callable(kernel):
-        return kernel(x)
+    """`kernel @ x` in the dtype of `x`."""
     multiply = _product if jax.default_backend() == "cpu" else jnp.matmul
     return multiply(kernel.astype(x.dtype), x)
 

@@ -1,14 +1,13 @@
 """The recurrent state-space model: a block GRU with a categorical prior and posterior."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from reverie.core.deferred import Deferred, factors_of
 from reverie.core.distributions import UNIFORM_MIX, Categorical
 from reverie.core.layers import (
     Activations,
@@ -71,7 +70,7 @@ class Core(eqx.Module):
         own, shared = self.hidden.parts
         inputs = jnp.concatenate([self.from_h(h), self.from_z(state.z), embedded_action])
         y = self.hidden_norm(add_bias(block_product(own, h) + product(shared, inputs), self.hidden_bias))
-        by_block = (len(self.gate_bias), -1, h.shape[-1])
+        by_block = (len(self.gates), -1, h.shape[-1])
         reset, candidate, update = jnp.split(add_bias(product(self.gates, y.reshape(by_block)), self.gate_bias), 3, 1)
         update = sigmoid(update - 1)
         return (update * jnp.tanh(sigmoid(reset) * candidate) + (1 - update) * h.reshape(by_block)).reshape(h.shape)
@@ -134,12 +133,10 @@ class RSSM(eqx.Module):
 
         # Keeping every intermediate for the backward pass costs more than repeating all but the dense products.
         @partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.dots_with_no_batch_dims_saveable)
-        def step(state: Latent, row: tuple[Any, ...]) -> tuple[Latent, tuple[Latent, Activations]]:
-            action, evidence, is_first, uniform, factors = row
-            deferred = tuple(map(Deferred, self._recurrent_kernels(), factors))
-            rssm = eqx.tree_at(RSSM._recurrent_kernels, self, deferred) if factors else self
-            h = rssm.core(jax.tree.map(lambda x: jnp.where(is_first, 0, x), state), action)
-            logits = rssm.posterior(h, evidence)
+        def step(state: Latent, row: tuple[Array, ...]) -> tuple[Latent, tuple[Latent, Activations]]:
+            action, evidence, is_first, uniform = row
+            h = self.core(jax.tree.map(lambda x: jnp.where(is_first, 0, x), state), action)
+            logits = self.posterior(h, evidence)
             posterior = self.distribution(logits)
             z = posterior.straight_through(posterior.sample_with(uniform))
             state = Latent(h, z.astype(dtype))
@@ -148,11 +145,5 @@ class RSSM(eqx.Module):
         inputs = self.core.embed_action(actions * ~is_first.ravel(), dtype), self.posterior.evidence(embeddings)
         rows = [by_time(x, length) for x in inputs]
         uniforms = jax.random.uniform(key, (length, len(state.z) // self.classes, is_first.shape[1]))
-        factors = [factors_of(kernel, length, state.h) for kernel in self._recurrent_kernels() if length > 1]
-        _, outputs = jax.lax.scan(step, state, (*rows, is_first, uniforms, factors))
+        _, outputs = jax.lax.scan(step, state, (*rows, is_first, uniforms))
         return jax.tree.map(by_column, outputs)
-
-    def _recurrent_kernels(self) -> tuple[Array, ...]:
-        core, posterior = self.core, self.posterior
-        projections = core.from_h.linear.kernel, core.from_z.linear.kernel
-        return *projections, *core.hidden.parts, core.gates, posterior.kernel.parts[0], posterior.out.kernel
