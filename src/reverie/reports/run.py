@@ -51,7 +51,8 @@ def learning_curve(rows: Rows, stored: Mapping[str, Any]) -> Figure:
         low, mean, high = ([reduce(row["eval/returns"]) for row in evaluations] for reduce in (min, np.mean, max))
         axes.plot(steps, mean, "o-", color=colour(0), markersize=4, label="evaluation: mean and range")
         axes.fill_between(steps, low, high, color=colour(0), alpha=0.15, linewidth=0)
-    if (logged := (stored["data"] or {}).get("mean_return")) is not None:
+    data = stored["data"] or {}
+    if (logged := data["baseline"]["mean"] if "baseline" in data else data.get("mean_return")) is not None:
         axes.axhline(logged, color="0.3", linestyle=":", label="mean of the logs")
     axes.set(xlabel="updates" if stored["kind"] == "latent" else "steps", ylabel="return", xlim=(0, None))
     count_along(axes)
@@ -126,7 +127,7 @@ def summary(stored: Mapping[str, Any], rows: Rows) -> str:
 
 
 def add_verdict(page: Page, verdict: Verdict, rows: Rows) -> None:
-    page.heading("Verdict")
+    page.heading("Against the logs")
     page.text(str(verdict))
     if not len(table := pd.DataFrame(candidates_in(rows))):
         return
