@@ -30,7 +30,7 @@ class Moments(NamedTuple):
 
     def standardised(self, x: Activations) -> Activations:
         """A feature that has never varied becomes zero, whatever its value now."""
-        return (x - self.mean) * jnp.where(self.variance > np.finfo(np.float32).tiny, self.variance**-0.5, 0)
+        return (x - self.mean) * jnp.where(self.variance > np.finfo(np.float32).tiny, jnp.power(self.variance, -0.5), 0)
 
     def restored(self, x: Activations) -> Activations:
         return self.mean + x * jnp.sqrt(self.variance)
