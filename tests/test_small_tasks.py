@@ -48,7 +48,7 @@ def test_a_rare_ending_is_predicted_and_avoided(tmp_path):
     logs = reverie.collect(Cliff, time_limit=200, policy="random", steps=5000, quiet=True)
     assert 0.005 < logs.transitions().terminated.mean() < 0.015
     options = EAGER | {"batch_size": 16, "imagination_starts": 128, "imagination_horizon": 8, "discount": 0.95}
-    run = reverie.train(Cliff, time_limit=200, data=logs, pretrain_updates=2000, steps=200, out=tmp_path, **options)
+    run = reverie.train(Cliff, time_limit=200, data=logs, pretrain_updates=4000, steps=200, out=tmp_path, **options)
     model = reverie.load_world_model(run)
     falling, returning = (
         np.mean([model.predict([7, 8, 9], [action], context_actions=[1, 1], seed=seed)[2][0] for seed in range(20)])
