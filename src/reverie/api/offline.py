@@ -214,16 +214,16 @@ class EnsembleLaunch:
                 fit_once(fit, folder, self.shared_models, [*identity, config.ppo.width, config.ppo.recurrent_size])
             fitted, baseline = load_fitted(folder, rules.codecs, config), Baseline(**self.data["baseline"])
             judges = Judges(fitted.judges, fitted.clone, rules, config.simulation, baseline)
-            selection = Selection(judges, fitted.clone, config, self._save_candidate)
+            selection = Selection(judges, fitted.clone, config, partial(self._save_candidate, description))
             periods = run.eval_every or max(1, run.steps // 10), run.log_every or max(1, run.steps // 100)
             work = ModelTraining(fitted, rules, selection, config)
             cadence = Cadence(run.steps, *periods, run.checkpoint_seconds)
             Stage(folder, description, evaluate, self.audience).perform(work, cadence, self._fit_summary(fitted))
 
-    def _save_candidate(self, number: int, controller: RecurrentController) -> None:
+    def _save_candidate(self, description: Mapping[str, Any], number: int, controller: RecurrentController) -> None:
         with writing(self.folder.candidates):
             self.folder.candidates.mkdir(exist_ok=True)
-        save_policy(self.folder.candidates / f"{number}.npz", self._description(), controller)
+        save_policy(self.folder.candidates / f"{number}.npz", description, controller)
 
     def _description(self) -> dict[str, Any]:
         return {

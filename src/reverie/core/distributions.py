@@ -1,7 +1,7 @@
 """Distributions over [features, batch] arrays. Log-probabilities and entropies are summed over the features."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, TypeAlias
 
@@ -145,9 +145,13 @@ class Joint(eqx.Module):
     def choose(self, key: PRNGKeyArray, greedy: Any) -> Activations:
         return jnp.where(greedy, self.mode(), self.sample(key))
 
-    def log_prob(self, value: Activations) -> PerExample:
+    def summed(self, measure: Callable[[Any, Activations], PerExample], value: Activations) -> PerExample:
+        """`measure` of each part and its share of `value`, added up."""
         values = split_rows(value, [part.width for part in self.parts])
-        return jnp.stack([part.log_prob(value) for part, value in zip(self.parts, values, strict=True)]).sum(0)
+        return jnp.stack([measure(*pair) for pair in zip(self.parts, values, strict=True)]).sum(0)
+
+    def log_prob(self, value: Activations) -> PerExample:
+        return self.summed(lambda part, share: part.log_prob(share), value)
 
     def entropy(self) -> PerExample:
         return jnp.stack([part.entropy() for part in self.parts]).sum(0)

@@ -11,7 +11,7 @@ from jax.scipy.special import log_ndtr
 from jaxtyping import Array, Bool, Float
 
 from reverie.core.distributions import Joint, Normal, PerExample
-from reverie.core.layers import Activations, by_column, split_rows
+from reverie.core.layers import Activations, by_column
 from reverie.core.trees import host_zeros
 from reverie.offline.examples import Encoded
 from reverie.offline.survey import Survey
@@ -44,10 +44,6 @@ def blank_controller(data: Any, survey: Survey, config: PPOConfig, seed: int) ->
     return eqx.tree_at(lambda old: (old.moments, old.offered), controller, (moments, survey.offered))
 
 
-def parts_of(policy: Joint, action: Activations) -> list[tuple[Any, Activations]]:
-    return list(zip(policy.parts, split_rows(action, [part.width for part in policy.parts]), strict=True))
-
-
 def log_likelihood(policy: Joint, action: Activations) -> PerExample:
     """An action at a bound stands for all those beyond it, which were clipped to there."""
 
@@ -57,7 +53,7 @@ def log_likelihood(policy: Joint, action: Activations) -> PerExample:
         z = (value - part.mean) / part.std
         return jnp.where(abs(value) > 1 - 1e-5, log_ndtr(-z * jnp.sign(value)), -z * z / 2 - jnp.log(part.std)).sum(0)
 
-    return jnp.stack([of(*pair) for pair in parts_of(policy, action)]).sum(0)
+    return policy.summed(of, action)
 
 
 def surprise(policy: Joint, action: Activations) -> PerExample:
@@ -69,7 +65,7 @@ def surprise(policy: Joint, action: Activations) -> PerExample:
         is_known = value.sum(0) == len(part.probs)  # a class beyond the logged ones has no entry
         return jnp.where(is_known, 2 * (part.log_prob(part.mode()) - part.log_prob(value)), jnp.inf)
 
-    return jnp.sqrt(jnp.maximum(0, jnp.stack([squared(*pair) for pair in parts_of(policy, action)]).sum(0)))
+    return jnp.sqrt(jnp.maximum(0, policy.summed(squared, action)))
 
 
 def departure(policy: Joint, clone: Joint) -> PerExample:
