@@ -38,6 +38,8 @@ class Task(Table):
     """Where runs are scored and, online, trained."""
     name: str = ""
     env_kwargs: Options = {}
+    seed_kwarg: str | None = None
+    """A keyword of the environment that is given each run's seed, so that a seed draws a task too."""
     options: Options = {}
     grid: Grid = {}
     data: list[str] | str | None = None
@@ -158,18 +160,10 @@ def cells_of(plan: Plan) -> list[Cell]:
         collect = checked_logs(plan, task, f"tasks[{index}]")
         digest = digest_of(task.data) if task.data else None
         for variant, setting, options in checked_settings(plan, task, f"tasks[{index}]"):
-            shared = (
-                plan.kind,
-                task.env,
-                task.env_kwargs,
-                options,
-                task.data,
-                collect,
-                plan.scoring,
-                plan.probe,
-                digest,
-            )
-            cells += [Cell(task.name, variant, setting, seed, *shared) for seed in seeds]  # type: ignore[arg-type]
+            rest = (options, task.data, collect, plan.scoring, plan.probe, digest)
+            for seed in seeds:
+                kwargs = task.env_kwargs | ({task.seed_kwarg: seed} if task.seed_kwarg else {})
+                cells.append(Cell(task.name, variant, setting, seed, plan.kind, task.env, kwargs, *rest))
             require_at_most(len(cells), MOST_RUNS, "runs", "The study")
     for name, count in Counter(cell.name.casefold() for cell in cells).most_common(1):
         if count > 1:
@@ -193,6 +187,10 @@ def checked_logs(plan: Plan, task: Task, place: str) -> Options | None:
         raise ReverieError(f"{place}.range: its ends are equal. Give a low and a high return.")
     if plan.kind == "online" and (task.collect or plan.collect or plan.probe):
         raise ReverieError('collect and probe are for offline studies. Add kind = "offline", or leave them out.')
+    if task.seed_kwarg and (task.data or plan.kind == "offline"):
+        raise ReverieError(
+            f"{place}.seed_kwarg: all seeds share a task's logs, so they need one environment. Remove it."
+        )
     for file in task.data or ():
         if not Path(file).exists():
             raise ReverieError(f"{place}.data: {file} does not exist. Give a path from the study's folder.")
