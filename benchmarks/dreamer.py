@@ -48,7 +48,7 @@ def ours(size, case, options):
     learner = Learner(config.learner, config.optimism)
     state = jax.device_put(Packed.of(learner.initial_state(build_agent(config, task, rng))))
     batch, update = jax.device_put(random_batch(case, config, rng)), shared_update(updated, learner, None)
-    numbers, draw = np.float32([config.optimism.alpha, config.optimism.eta, 0]), np.uint32([0, 1])
+    numbers, draw = np.float32([config.optimism.alpha, config.optimism.eta, config.optimism.beta, 0]), np.uint32([0, 1])
 
     def timed(updates):
         nonlocal state

@@ -5,6 +5,7 @@ actor-critic. There are 18 actions, and the environment's own time is left out.
 """
 
 import time
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -47,7 +48,7 @@ def ours(options):
         start = time.perf_counter()
         for count in range(steps):
             trainer.act(random_step(), moved, count)
-            trainer.update(*trainer.sample(), Lean(config.optimism.alpha, config.optimism.eta), 0.0)
+            trainer.update(*trainer.sample(), Lean(*attrgetter("alpha", "eta", "beta")(config.optimism)), 0.0)
         trainer.wait()
         return time.perf_counter() - start
 

@@ -16,7 +16,8 @@ import jax
 
 from reverie.core.compilation import default_precision
 
-VARIANTS = {"none": {"optimism": "none"}, "head": {"reach": "head"}, "transition": {"reach": "transition"}}
+VARIANTS = {name: {"optimism": name} for name in ("none", "reward")}
+VARIANTS |= {name: {"optimism": "dynamics", "reach": name} for name in ("head", "transition")}
 HEADER = "| Case | Code | First step, s | Median step (range), s | Against the fastest peer |\n" + "|---" * 5 + "|"
 DEVICE = "cpu" if jax.default_backend() == "cpu" else "cuda"
 

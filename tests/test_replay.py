@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from reverie.envs.stream import Step
 from reverie.online.budget import ReplayBudget
 from reverie.online.config import RunConfig
-from reverie.online.replay import Replay, Row
+from reverie.online.replay import Notes, Places, Replay, Row
 
 LENGTH, BOTH = 4, np.ones(2, bool)
 PLACES = {"memory": {}, "disk": {"replay_memory": 1e-9}, "device": {"replay_place": "device"}}
@@ -72,10 +72,45 @@ def test_fresh_items_come_first_oldest_first_and_once():
 def test_refresh_overwrites_the_trained_steps_and_not_the_context(place):
     with filled(8, place=place) as replay:
         _, places = sample(replay, 1)  # from the queue: rows 1 to 5 of the first stream
-        replay.refresh(places, {"h": -np.arange(1, 5, dtype=np.float32).reshape(4, 1, 1)})
+        replay.refresh(places, Notes({"h": -np.arange(1, 5, dtype=np.float32).reshape(4, 1, 1)}))
         stored = dict(replay.snapshot())
     assert stored["memory/0/h"].ravel().tolist() == [0, 1, -1, -2, -3, -4, 6, 7]
     assert stored["memory/1/h"].ravel().tolist() == list(range(1000, 1008))
+
+
+def note_novelty(replay, rows, novelty):
+    """Of the second step of sequences of the second stream."""
+    notes = np.zeros((LENGTH, len(rows)))
+    notes[1] = novelty
+    replay.refresh(Places(np.array(rows), np.ones(len(rows), int)), Notes({}, notes))
+
+
+@pytest.mark.parametrize("context", [0, 500, 995])
+def test_a_novel_step_is_replayed_more_until_it_is_familiar(context, tmp_path):
+    def showings(replay):
+        return (sample(replay, 40_000)[0].steps.reward == 1000 + context + 2).any(0)
+
+    with filled(1000, rows=2000, folder=tmp_path) as replay:
+        sample(replay)  # empties the queue
+        uniform = showings(replay)
+        note_novelty(replay, [context, context], 1.0)
+        stored, favoured = dict(replay.snapshot()), showings(replay)
+        assert sample(replay, 40_000)[1].rows.min() == 0 and sample(replay, 40_000)[1].rows.max() == 995
+        note_novelty(replay, [context], 0.01)
+        np.testing.assert_array_equal(showings(replay), uniform)
+    np.testing.assert_array_equal(favoured[:30_000], uniform[:30_000])
+    assert favoured.sum() - uniform.sum() == pytest.approx(10_000 / 64, rel=0.25)
+    with filled(0, rows=2000, folder=tmp_path) as restored:
+        restored.restore(stored)
+        np.testing.assert_array_equal(showings(restored), favoured)
+
+
+def test_the_frontier_keeps_the_most_novel_steps():
+    with filled(1000, rows=2000) as replay:
+        for rows in np.random.default_rng(0).permutation(100).reshape(10, 10):
+            note_novelty(replay, 10 * rows, 0.1 + rows / 200)
+            sample(replay, 1)
+        assert dict(replay.snapshot())["frontier"][:, 0].tolist() == list(range(992, 352, -10))
 
 
 def test_endings():

@@ -132,13 +132,13 @@ def test_the_two_hot_target_has_the_targets_mean(bins):
 
 def test_mixed_spaces_train_resume_predict_and_load(tmp_path):
     options = TINY_STORM | {"envs": 2, "train_ratio": 4, "eval_episodes": 1, "image_size": 16, "quiet": True}
-    run = reverie.train(Nested, steps=60, out=tmp_path, report=False, **options)
+    run = reverie.train(Nested, steps=60, optimism="both", out=tmp_path, report=False, **options)
     before = named_arrays(run.policy.controller)
     run = reverie.resume(run, env=Nested, steps=90, quiet=True, report=False)
     after = named_arrays(run.policy.controller)
     assert all((before[name] != after[name]).any() for name in before if name.startswith(("statistics", "actor")))
     logged = {name for row in run.metrics for name in row}
-    assert {"loss/pixels", "loss/decoder/arm/q", "optimism/entropy_term"} <= logged
+    assert {"loss/pixels", "loss/decoder/arm/q", "optimism/entropy_term", "optimism/bonus"} <= logged
     assert reverie.evaluate(run, Nested, episodes=2).lengths.tolist() == [6, 6]
     env = reverie.load_world_model(run).as_env()
     assert all(map(Nested.observation_space.contains, (env.reset(seed=0)[0], env.step(env.action_space.sample())[0])))

@@ -115,7 +115,7 @@ def case():
 
     with pytest.MonkeyPatch.context() as patch, jax.default_matmul_precision("highest"):
         patch.setattr(distributions, "draw_classes", lambda probs, key: probs.argmax(1))
-        model_gradients, (measured, metrics) = jax.jit(jax.grad(Storm.fit, has_aux=True))(
+        model_gradients, (measured, _, metrics) = jax.jit(jax.grad(Storm.fit, has_aux=True))(
             state.agent.model, windows, KEY
         )
         gradients, _, report = jax.jit(learner.imagined_gradients)(state, contexts, NO_LEAN, KEY)

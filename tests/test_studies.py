@@ -19,7 +19,7 @@ from reverie.cli import main
 from reverie.studies.plan import cells_of, read_plan
 
 STUDIES = sorted((Path(__file__).parents[1] / "studies").glob("*.toml"))
-EXTRAS = {"atari/": "ale_py", "dmc/": "dm_control", "gymnax/": "gymnax", "brax/": "brax"}
+EXTRAS = {"atari/": "ale_py", "dmc/": "dm_control", "gymnax/": "gymnax", "brax/": "brax", "door_key": "minigrid"}
 
 
 def toml(options):
@@ -153,6 +153,12 @@ def test_every_study_is_valid_and_its_tasks_step(study, tmp_path):
         pytest.skip(f"needs {missing[0]}")
     cost = reverie.sweep(study, out=tmp_path, dry_run=True)
     assert cost["runs"] == cost["to_do"] > 0 < cost["steps"]
+
+
+def test_a_task_may_have_its_own_seeds_and_be_drawn_by_them(tmp_path):
+    text = 'seeds = 2\ntasks = ["CartPole-v1", { env = "Pendulum-v1", seeds = [7, 9, 11], seed_kwarg = "g" }]'
+    cells = cells_of(read_plan(written(tmp_path, text)))
+    assert [(cell.seed, cell.env_kwargs) for cell in cells] == [(0, {}), (1, {}), *((n, {"g": n}) for n in (7, 9, 11))]
 
 
 @pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.stem)

@@ -145,7 +145,7 @@ def test_updates_that_are_not_finite_never_reach_the_weights(copy, monkeypatch):
     def poisoned(trainer, batch, places, lean, progress):
         count = trainer.counters.updates - first
         seen[count] = np.array(trainer.state.agent.actor.logits.kernel)
-        return update(trainer, batch, places, Lean(np.nan, 0) if count == 2 or count > 5 else lean, progress)
+        return update(trainer, batch, places, Lean(beta=np.nan) if count == 2 or count > 5 else lean, progress)
 
     monkeypatch.setattr(Trainer, "update", poisoned)
     with pytest.raises(ReverieError, match=r"diverged near step .* 10 updates in a row"):

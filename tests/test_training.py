@@ -41,8 +41,7 @@ def test_the_run_folder(finished):
     assert decisions(finished.path) == finished.summary()["steps"] == 301
     assert [step // 100 for step, _ in logged(finished, "eval/return")] in ([1, 2, 3], [1, 2, 3, 3])
     for name in (
-        "optimism/advantage_term",
-        "optimism/entropy_term",
+        "optimism/bonus",
         "model/prior_kl",
         "time/update",
         "time/sample",

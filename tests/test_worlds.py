@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*WARN:")
 @pytest.mark.parametrize("kind", ["dreamer", "storm", "offline"])
 def test_a_model_is_a_gymnasium_environment_and_predicts_from_a_context(kind):
     model = reverie.load_world_model(FIXTURES / kind)
-    assert ("optimism" in repr(model)) == (kind != "offline") == (model.optimism == "dynamics")
+    assert ("optimism" in repr(model)) == (kind == "dreamer") == (model.optimism == "both")
     check_env(env := model.as_env(horizon=3), skip_render_check=True)
     seen, actions = [env.reset(seed=seed)[0] for seed in range(5)], [model.action_space.sample() for _ in range(14)]
 
@@ -83,11 +83,13 @@ def test_logged_steps_become_rows_with_the_reward_that_led_to_them():
 
 def test_an_online_run_starts_from_logs_and_its_replay_trains_an_offline_one(tmp_path):
     logs = reverie.collect("CartPole-v1", policy="random", steps=300, out=tmp_path / "logs.npz", quiet=True)
+    options = QUICK | {"optimism": "both"}
     run = reverie.train(
-        "CartPole-v1", data=tmp_path / "logs.npz", pretrain_updates=20, steps=40, out=tmp_path / "on", **QUICK
+        "CartPole-v1", data=tmp_path / "logs.npz", pretrain_updates=20, steps=40, out=tmp_path / "on", **options
     )
-    assert logged(run, "optimism/advantage_term")[0] == logged(run, "optimism/entropy_term")[0] == (0, 0)
-    assert logged(run, "optimism/entropy_term")[-1][1] != 0
+    for name in ("advantage_term", "entropy_term", "beta"):
+        first, *_, last = logged(run, f"optimism/{name}")
+        assert first == (0, 0) and last[1] != 0
     assert (logged(run, "updates")[0], logged(run, "eval/return")[0][0]) == ((0, 20), 0)
     (tmp_path / "logs.npz").unlink()
     replay = reverie.load_dataset(reverie.resume(run, steps=50, **SILENT))

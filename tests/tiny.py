@@ -37,7 +37,7 @@ TINY_STORM = {
 }
 SILENT = {"quiet": True, "report": False}
 QUICK = TINY | {"envs": 2, "train_ratio": 4, "eval_episodes": 2, "log_every": 50} | SILENT
-NO_LEAN = Lean(0.0, 0.0)
+NO_LEAN = Lean()
 
 
 def task_for(config, observations, actions):

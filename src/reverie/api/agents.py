@@ -19,6 +19,7 @@ from reverie.online import presets
 from reverie.online.agent import Agent
 from reverie.online.algorithm import Algorithm
 from reverie.online.config import OnlineConfig, RunConfig
+from reverie.online.dreamer.config import DreamerTrainConfig
 from reverie.online.dreamer.model import Dreamer
 from reverie.online.learner import Learner
 from reverie.online.optimism import Schedule
@@ -54,7 +55,10 @@ def resolved_config(given: Mapping[str, Any], suite: str | None, codecs: Codecs,
 
 def task_of(config: OnlineConfig, codecs: Codecs) -> Task:
     precision = config.learner.precision or default_precision()
-    return Task(codecs.observations.layout, codecs.actions.layout, config.learner.discount, precision)
+    layout = codecs.observations.layout
+    if not (isinstance(config, DreamerTrainConfig) and config.model.magnify):
+        layout = replace(layout, gains=())
+    return Task(layout, codecs.actions.layout, config.learner.discount, precision)
 
 
 def build_agent(

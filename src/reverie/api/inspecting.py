@@ -160,7 +160,7 @@ def timed(trainer: Trainer, stream: EnvStream, counts: Mapping[str, Any], second
         acts.append(time.monotonic() - began)
     while len(updates) < 2 or (len(updates) < 20 and sum(updates[1:]) < 2):
         began = time.monotonic()
-        trainer.update(*trainer.sample(), Lean(0.0, 0.0), 0.0).read()
+        trainer.update(*trainer.sample(), Lean(), 0.0).read()
         updates.append(time.monotonic() - began)
     update, step = float(np.median(updates[1:])), seconds_per_step + float(np.median(acts)) / len(stream)
     return {

@@ -74,6 +74,7 @@ class ObservationCodec:
             classes=tuple((leaf.name, leaf.classes) for leaf in self._classes),
             image=(image_size, image_size, channels) if channels else None,
             mask=choices if masks else 0,
+            gains=gains_of(self._reals),
         )
 
     def encode(self, observations: Sequence[Any]) -> Observations:
@@ -160,6 +161,12 @@ class ObservationCodec:
             f"The observation '{leaf.name}' {problem}, but its space declares shape {leaf.space.shape}. "
             "Make the two agree."
         )
+
+
+def gains_of(reals: Sequence[Leaf]) -> tuple[float, ...]:
+    reach = np.hstack([[], *(np.abs([leaf.space.low, leaf.space.high], dtype=float).max(0).ravel() for leaf in reals)])
+    gains = 1 / np.where(reach > 1e-30, reach, 1).clip(max=1)
+    return tuple(gains.tolist()) if (gains > 1).any() else ()
 
 
 def finite(leaf: Leaf, values: np.ndarray) -> np.ndarray:

@@ -23,6 +23,8 @@ class ObservationLayout:
     """Height, width and channels of all images, joined on the channel axis."""
     mask: int = 0
     """How many of the last integer columns are an action mask."""
+    gains: tuple[float, ...] = ()
+    """For each real column, what would make bounds that lie within ±1 reach it. Empty if none do."""
 
     @property
     def real_width(self) -> int:

@@ -11,7 +11,7 @@ from reverie.core.distributions import action_distribution
 from reverie.core.layers import Activations
 from reverie.core.layouts import ActionLayout
 from reverie.online.optimism import Lean
-from reverie.online.replay import Places, Replay
+from reverie.online.replay import Notes, Places, Replay
 from reverie.policies.policy import Controller
 
 Scalar: TypeAlias = Float[Array, ""]
@@ -46,12 +46,12 @@ class Algorithm(Protocol[State]):
     def controller(self, state: State) -> RecordingController: ...
 
     def sample(self, replay: Replay, rng: np.random.Generator) -> tuple[Any, Places]:
-        """A batch, and the places that its memory is written back to."""
+        """A batch, and the places that its notes are about."""
 
     def update(
         self, state: State, batch: Any, lean: Lean, progress: Scalar, key: PRNGKeyArray
-    ) -> tuple[State, dict[str, Array], Metrics]:
-        """The next state, the memory to write back as [time, batch, ...], and metrics.
+    ) -> tuple[State, Notes, Metrics]:
+        """The next state, what replay is to keep, and metrics.
 
         `progress` is the share of the run's budget that has been spent.
         """

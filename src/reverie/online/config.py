@@ -65,8 +65,11 @@ class RunConfig:
 class OptimismConfig:
     """Optimism"""
 
-    optimism: Literal["dynamics", "none"] = "dynamics"
-    """dynamics leans the model's transitions towards high reward; none is the plain agent."""
+    optimism: Literal["reward", "dynamics", "both", "none"] = "reward"
+    """reward draws the policy to unfamiliar states. dynamics, the paper's loss and the default of presets, leans the
+    model's transitions towards high reward. none is the plain agent."""
+    beta: Weight = 4.0
+    """β, the most that unfamiliar states weigh beside the task's reward."""
     alpha: Weight = 1e-4
     """α, the weight of the advantage term."""
     eta: Weight = 3e-6
@@ -75,6 +78,14 @@ class OptimismConfig:
     """How α decays with the steps taken. Also a function from steps to α, or module:function."""
     reach: Reach = "transition"
     """The weights that optimism moves: the prior's head alone, or the sequence model too."""
+
+    @property
+    def on_dynamics(self) -> bool:
+        return self.optimism in ("dynamics", "both")
+
+    @property
+    def on_reward(self) -> bool:
+        return self.optimism in ("reward", "both")
 
 
 @dataclass(frozen=True, kw_only=True)

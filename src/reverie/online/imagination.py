@@ -33,6 +33,8 @@ class Rollout(NamedTuple):
     state: Any
     appraisal: Appraisal
     action: Float[Array, "*time features batch"]
+    discount: Float[Array, "*time batch"]
+    """That of arriving in s_{t+1}."""
     weight: Float[Array, "*time batch"]
     """The discounted chance of being alive: the product of the predicted discounts of s_0, ..., s_t."""
     target: Float[Array, "*time batch"]
@@ -91,4 +93,4 @@ def imagine(
     (final, (states, appraisals)), actions = jax.lax.scan(advance, (start, workspace), rows)
     arrivals = jax.tree.map(lambda rows, last: jnp.concatenate([rows[1:], last[None]]), appraisals, appraise(final))
     targets = lambda_returns(arrivals.reward, arrivals.discount, arrivals.value, config.return_lambda)
-    return Rollout(states, appraisals, actions, jnp.cumprod(appraisals.discount, 0), targets, final)
+    return Rollout(states, appraisals, actions, arrivals.discount, jnp.cumprod(appraisals.discount, 0), targets, final)

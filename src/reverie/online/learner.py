@@ -17,12 +17,13 @@ from reverie.core.sharding import by_row, shared_out
 from reverie.core.trees import host_zeros
 from reverie.online.agent import Agent
 from reverie.online.algorithm import Metrics, ReplayPlan, Scalar
-from reverie.online.behaviour import actor_loss, summed_gradients
+from reverie.online.behaviour import Pull, actor_loss, summed_gradients
 from reverie.online.config import LearnerConfig, OptimismConfig
 from reverie.online.controller import LatentController
+from reverie.online.curiosity import Curiosity, Findings, Imagined, Replayed
 from reverie.online.imagination import Rollout, empty_workspace, imagine
 from reverie.online.optimism import Lean, optimistic_terms
-from reverie.online.replay import Places, Replay, Sequences
+from reverie.online.replay import Notes, Places, Replay, Sequences
 
 
 class TrainState(NamedTuple):
@@ -30,6 +31,7 @@ class TrainState(NamedTuple):
     slow_critic: Head
     return_range: ReturnRange
     optimiser: optax.OptState
+    curiosity: Curiosity | None
     workspace: Any = None
     """The latest imagined states and appraisals. They are never read or saved. The next rollout overwrites them,
     which on a CPU spares it some ten thousand page faults."""
@@ -42,6 +44,7 @@ class Report(NamedTuple):
     """The posterior state at each replayed step."""
     rollout: Rollout
     return_range: ReturnRange
+    findings: Findings
     metrics: Metrics
 
 
@@ -63,9 +66,10 @@ class Learner:
         config, statistics = self.config, host_zeros(self.optimiser.init, agent)
         starts = config.batch_size * min(config.sequence_length, config.imagination_starts or config.sequence_length)
         workspace = empty_workspace(agent, config, starts)
-        return TrainState(
-            agent, jax.tree.map(np.copy, agent.critic), ReturnRange(constant(0), constant(0)), statistics, workspace
-        )
+        slow_critic, return_range = jax.tree.map(np.copy, agent.critic), ReturnRange(constant(0), constant(0))
+        features = agent.critic.trunk.layers[0].linear.kernel.shape[1]
+        curiosity = Curiosity.initial(agent.task.observations, features) if self.optimism.on_reward else None
+        return TrainState(agent, slow_critic, return_range, statistics, curiosity, workspace)
 
     def controller(self, state: TrainState) -> LatentController:
         return state.agent.controller()
@@ -75,7 +79,7 @@ class Learner:
 
     def update(
         self, state: TrainState, batch: Sequences, lean: Lean, progress: Scalar, key: PRNGKeyArray
-    ) -> tuple[TrainState, dict[str, Array], Metrics]:
+    ) -> tuple[TrainState, Notes, Metrics]:
         gradients, report = self.gradients(state, batch, lean, key)
         changes, statistics = self.optimiser.update(gradients, state.optimiser, state.agent)
         agent = optax.tree.add_scale(state.agent, 1 - self.config.learning_rate_decay * progress, changes)
@@ -83,25 +87,33 @@ class Learner:
         memory = state.agent.model.memory(report.states)
         memory = {name: x.reshape(*batch.steps.reward.shape, *x.shape[1:]) for name, x in memory.items()}
         metrics = {**report.metrics, "gradient_norm": optax.tree.norm(gradients)}
-        return TrainState(agent, slow_critic, report.return_range, statistics, report.rollout[:2]), memory, metrics
+        curiosity, workspace = report.findings.curiosity, report.rollout[:2]
+        state = TrainState(agent, slow_critic, report.return_range, statistics, curiosity, workspace)
+        return state, Notes(memory, report.findings.novelty), metrics
 
     def gradients(self, state: TrainState, batch: Sequences, lean: Lean, key: PRNGKeyArray) -> tuple[Agent, Report]:
         """The gradient of the sum of all losses."""
         differentiated = jax.value_and_grad(self._replay_loss, has_aux=True)
         (replay_loss, (states, rollout, metrics)), gradients = differentiated(state.agent, state, batch, key)
         return_range = state.return_range.updated(rollout.target)
+        findings, features = Findings(), state.agent.model.features
+        if state.curiosity:
+            dream = Imagined(rollout.state, rollout.final, features, rollout.discount, rollout.weight, return_range)
+            real = Replayed(batch.steps, features(states), state.agent.task.observations)
+            findings = state.curiosity.updated(real, dream, lean.beta)
 
-        def step_loss(agent: Agent, row: tuple[Array, Rollout]) -> tuple[Scalar, Metrics]:
-            time, step = row
-            return self._imagined_loss(agent, step._replace(final=rollout.state_after(time)), return_range.scale, lean)
+        def step_loss(agent: Agent, row: tuple[Array, Rollout, Pull | None]) -> tuple[Scalar, Metrics]:
+            time, step, pull = row
+            step = step._replace(final=rollout.state_after(time))
+            return self._imagined_loss(agent, step, pull, return_range.scale, lean)
 
-        rows = jnp.arange(self.config.imagination_horizon), rollout._replace(final=None)
+        rows = jnp.arange(self.config.imagination_horizon), rollout._replace(final=None), findings.pull
         imagined, more = summed_gradients(step_loss, state.agent, rows)
         gradients = optax.tree.add(gradients, imagined)
-        metrics |= more
+        metrics |= {**more, **findings.metrics}
         metrics["loss/total"] += replay_loss
         metrics["imagined/return_scale"] = return_range.scale
-        return gradients, Report(states, rollout, return_range, metrics)
+        return gradients, Report(states, rollout, return_range, findings, metrics)
 
     def _replay_loss(
         self, agent: Agent, state: TrainState, batch: Sequences, key: PRNGKeyArray
@@ -133,7 +145,9 @@ class Learner:
         loss = fit.loss + config.replay_value_weight * value_loss + metrics.get("loss/mask", 0)
         return loss, (fit.states, rollout, metrics)
 
-    def _imagined_loss(self, agent: Agent, step: Rollout, scale: Scalar, lean: Lean) -> tuple[Scalar, Metrics]:
+    def _imagined_loss(
+        self, agent: Agent, step: Rollout, pull: Pull | None, scale: Scalar, lean: Lean
+    ) -> tuple[Scalar, Metrics]:
         """One imagined step's share of the actor's, the critic's and the optimistic loss."""
         seen, features = step.appraisal, agent.model.features(step.state)
         advantage = (step.target - seen.value) / scale
@@ -142,12 +156,12 @@ class Learner:
         actor_product, critic_product = map(with_value, products, (seen.actor_product, seen.critic_product))
         policy = agent.actor(features, actor_product)
         losses = {
-            "loss/actor": actor_loss(advantage, policy, step.action, self.config.actor_entropy),
+            "loss/actor": actor_loss(advantage, policy, step.action, self.config.actor_entropy, pull),
             "loss/critic": TwoHot(agent.critic(features, critic_product)).loss(step.target, seen.slow_value),
         }
-        if self.optimism.optimism != "none":
+        if self.optimism.on_dynamics:
             transition = agent.model.transition(step.state, step.action, step.final, self.optimism.reach)
-            losses |= optimistic_terms(advantage, *transition, *lean)
+            losses |= optimistic_terms(advantage, *transition, lean)
 
         metrics = {name: jnp.mean(step.weight * loss) for name, loss in losses.items()}
         total = jnp.stack(list(metrics.values())).sum()

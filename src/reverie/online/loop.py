@@ -4,7 +4,7 @@ import numpy as np
 
 from reverie.envs.stream import EnvStream
 from reverie.online.config import OnlineConfig
-from reverie.online.optimism import Lean, Schedule
+from reverie.online.optimism import Lean, Schedule, beta_at
 from reverie.online.trainer import Trainer
 from reverie.policies.policy import Controller
 from reverie.runs.journal import Journal
@@ -21,7 +21,7 @@ def learn(trainer: Trainer, lean: Lean, progress: float, journal: Journal) -> No
 
 
 def rehearse(trainer: Trainer, progress: float, journal: Journal) -> None:
-    learn(trainer, Lean(0.0, 0.0), progress, journal)
+    learn(trainer, Lean(), progress, journal)
     with journal.timing("update"):
         trainer.wait()
 
@@ -57,7 +57,7 @@ class Interaction:
     def __init__(self, trainer: Trainer, stream: EnvStream, config: OnlineConfig, alpha: Schedule) -> None:
         self._trainer, self._stream, self._config, self._alpha = trainer, stream, config, alpha
         self._in_real_time, self._is_warm, self._abandoned = config.run.updates_between_episodes, False, 0
-        self._waits_for_write_back = trainer.budget.places[1] != "device"
+        self._waits_for_write_back = trainer.budget.places[1] != "device" or config.optimism.on_reward
         """If so, an update's time would otherwise count as the next one's sampling."""
 
     @property
@@ -74,10 +74,10 @@ class Interaction:
         if not self._can_update(journal.steps):
             self._play(journal)
         while self._can_update(journal.steps) and not journal.interrupt.is_set():
-            optimism = self._config.optimism
-            lean = Lean(self._alpha(journal.steps), optimism.eta)
-            learn(self._trainer, lean, journal.steps / self._config.run.steps, journal)
-            journal.average({} if optimism.optimism == "none" else {"optimism/alpha": lean.alpha})
+            optimism, progress = self._config.optimism, journal.steps / self._config.run.steps
+            lean = Lean(self._alpha(journal.steps), optimism.eta, beta_at(optimism, progress))
+            learn(self._trainer, lean, progress, journal)
+            journal.average({"optimism/alpha": lean.alpha} if optimism.on_dynamics else {})
             if self._in_real_time or (self._waits_for_write_back and self._can_update(journal.steps)):
                 with journal.timing("update"):
                     self._trainer.wait()

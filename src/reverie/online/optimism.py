@@ -1,4 +1,4 @@
-"""The optimistic dynamics loss of Optimistic World Models (Mete et al., 2026)."""
+"""The optimistic dynamics loss of Optimistic World Models (Mete et al., 2026), and the weights of optimism."""
 
 import math
 from collections.abc import Callable
@@ -16,23 +16,27 @@ Schedule = Callable[[int], float]
 
 
 class Lean(NamedTuple):
-    """The weights of the two terms, at one update."""
+    """The weights of optimism at one update: of the paper's two terms, and of the bonus."""
 
-    alpha: Any
-    eta: Any
+    alpha: Any = 0.0
+    eta: Any = 0.0
+    beta: Any = 0.0
 
 
-def optimistic_terms(
-    advantages: Array, log_probs: Array, entropies: Array, alpha: Array | float, eta: Array | float
-) -> dict[str, Array]:
+def optimistic_terms(advantages: Array, log_probs: Array, entropies: Array, lean: Lean) -> dict[str, Array]:
     """The two terms of L = -α A ln p(s' | s, a) - η H[p(· | s, a)] (Eq. 9-10), for each imagined step.
 
     It is the actor's loss with the model in place of the policy, and is weighted and averaged as that loss is.
     """
     return {
-        "optimism/advantage_term": -alpha * stop_gradient(advantages) * log_probs,
-        "optimism/entropy_term": -eta * entropies,
+        "optimism/advantage_term": -lean.alpha * stop_gradient(advantages) * log_probs,
+        "optimism/entropy_term": -lean.eta * entropies,
     }
+
+
+def beta_at(config: OptimismConfig, progress: float) -> float:
+    """β falls to zero between 60% and 90% of the budget, so that the final policy serves the task alone."""
+    return config.beta * min(1.0, max(0.0, (0.9 - progress) / 0.3))
 
 
 def alpha_schedule(config: OptimismConfig, budget: int, custom: Schedule | None = None) -> Schedule:

@@ -71,9 +71,11 @@ LAPTOP: Options = {
     "learning_rate": 1e-3,
     "learning_rate_decay": 0.9,
     "warmup_updates": 50,
+    "magnify": True,
+    "free_nats": 0.2,
     "vector_weight": 128,  # shared among the entries
 }
-LAPTOP_CONTINUOUS: Options = {"train_ratio": 64, "actor_entropy": 3e-4, "discount": 0.99, "free_nats": 0.2}
+LAPTOP_CONTINUOUS: Options = {"train_ratio": 64, "actor_entropy": 3e-4, "discount": 0.99}
 LAPTOP_PIXELS: Options = {
     "train_ratio": 16,
     "batch_size": 8,
@@ -126,7 +128,7 @@ def laptop_options(
     options |= tables[2] if observations and observations.image else {}
     # The loss is a sum over entries. With few of them it would be lost beside the divergences.
     entries = observations.vector_width if observations else 0
-    return options | {"vector_weight": max(1, options["vector_weight"] / entries) if entries else 1}
+    return options | {"vector_weight": max(16, options["vector_weight"] / entries) if entries else 1}
 
 
 def config_class(agent: Any) -> type[OnlineConfig]:
@@ -161,10 +163,17 @@ def resolve(
             base["learning_rate"] *= LAPTOP["width"] / WIDTHS[size]
         base, given = base | (published_size(WIDTHS[size]) if size else {}), {**given, "size": size}
     base |= {"envs": 1} if given.get("updates_between_episodes") else {}
+    base |= implied_optimism(given)
     taken = base.keys() & option_names(CONFIGS[agent])
     if preset and suite != preset_suite(preset):  # another environment takes the agent's settings alone
         taken -= {field.name for field in fields(EnvConfig)}
     return from_options(CONFIGS[agent], {name: base[name] for name in taken} | dict(given))
+
+
+def implied_optimism(given: Mapping[str, Any]) -> Options:
+    """An option of one kind of optimism turns that kind on, where it would otherwise be ignored."""
+    on_dynamics = given.get("preset") or given.keys() & {"alpha", "eta", "alpha_schedule", "reach"}
+    return {"optimism": ("both" if "beta" in given else "dynamics") if on_dynamics else "reward"}
 
 
 def preset_suite(preset: str) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from reverie.core.trees import named_arrays, stored_array
 from reverie.envs.stream import Step
+from reverie.online.frontier import Frontier
 from reverie.online.tables import Files, Table, row_bytes
 
 BLOCK_BYTES = 2**24
@@ -40,6 +41,13 @@ class Places(NamedTuple):
 
     def window(self, length: int) -> np.ndarray:
         return self.rows + np.arange(length)[:, None]
+
+
+class Notes(NamedTuple):
+    """What an update found out about its sequences, as [time, batch, ...] from their first step."""
+
+    memory: Mapping[str, Any]
+    novelty: Any = None
 
 
 class Tables(NamedTuple):
@@ -77,6 +85,7 @@ class Replay:
     """An item is any `length` + 1 consecutive rows of a stream, the first being context.
 
     Batches take fresh items first, if there is an `online_queue` (it covers each stream once), and then uniform ones.
+    If updates note novelty, the last few come from the frontier.
     """
 
     def __init__(
@@ -87,7 +96,8 @@ class Replay:
         self._streams = np.arange(len(example.action))
         self._added, self._oldest = np.zeros((2, len(self._streams)), np.int64)
         self._queue: deque[tuple[int, int]] = deque()
-        self._refreshed: tuple[Places, Any] | None = None
+        self._refreshed: tuple[Places, Notes] | None = None
+        self._frontier = Frontier()
 
     def __len__(self) -> int:
         """The number of items."""
@@ -130,6 +140,11 @@ class Replay:
         items = rng.integers(ends[-1], size=size)
         streams = ends.searchsorted(items, "right")
         places = Places(self._added[streams] - length - (ends[streams] - items), streams)
+        if len(self._frontier.steps):
+            rows, streams = self._frontier.draw(size, rng)
+            rows = rows - 1 - rng.integers(length, size=len(rows))
+            places.rows[size - len(rows) :] = rows.clip(self._oldest[streams], self._added[streams] - length - 1)
+            places.streams[size - len(rows) :] = streams
         for index in range(min(size, len(self._queue))):
             row, stream = self._queue.popleft()
             places.rows[index], places.streams[index] = max(row, self._oldest[stream]), stream
@@ -138,12 +153,12 @@ class Replay:
         steps, actions = tables.steps.read(rows, places.streams, as_sequences)
         return Sequences(steps, actions, memory), places
 
-    def refresh(self, places: Places, memory: Mapping[str, Any]) -> None:
-        """Overwrite the memory of the trained steps of the latest sample, once replay is next used.
+    def refresh(self, places: Places, notes: Notes) -> None:
+        """Take in the notes on the latest sample, once replay is next used.
 
-        The update that computes it may still be running, and the environments can be stepped meanwhile.
+        The update that computes them may still be running, and the environments can be stepped meanwhile.
         """
-        self._refreshed = (places, memory) if memory else None
+        self._refreshed = places, notes
 
     def snapshot(self) -> Iterator[tuple[str, np.ndarray]]:
         """All but the steps, which are in the log."""
@@ -151,6 +166,8 @@ class Replay:
         tables.log.sync()
         yield from {"oldest": self._oldest, "added": self._added, "span": np.array(tables.log.span)}.items()
         yield "queue", np.array(self._queue, np.int64).reshape(-1, 2)
+        if len(self._frontier.steps):
+            yield "frontier", self._frontier.steps
         for index, address in enumerate(
             addresses(self._oldest, self._added, row_bytes(self._memory)) if self._memory else ()
         ):
@@ -161,6 +178,7 @@ class Replay:
         self._oldest, self._added = (stored_array(arrays, name, self._streams.shape) for name in ("oldest", "added"))
         tables.log.span = max(1, int(arrays["span"]))
         self._queue = deque(map(tuple, arrays["queue"].tolist()))
+        self._frontier.steps = arrays.get("frontier", self._frontier.steps)
         for address in addresses(self._oldest, self._added, row_bytes(self._example)):
             steps = tables.log.read(*address)
             if tables.steps is not tables.log:
@@ -197,6 +215,9 @@ class Replay:
 
     def _settled(self) -> Tables:
         if self._refreshed:
-            (places, memory), self._refreshed = self._refreshed, None
-            self._tables.memory.write(places.window(self._length + 1)[1:], places.streams, memory)
+            (places, notes), self._refreshed = self._refreshed, None
+            if notes.memory:
+                self._tables.memory.write(places.window(self._length + 1)[1:], places.streams, notes.memory)
+            if notes.novelty is not None:
+                self._frontier.update(places.rows + 1, places.streams, np.asarray(notes.novelty))
         return self._tables

@@ -20,7 +20,7 @@ from reverie.online.algorithm import Algorithm, RecordingController, random_acti
 from reverie.online.budget import ReplayBudget
 from reverie.online.config import OnlineConfig
 from reverie.online.optimism import Lean
-from reverie.online.replay import Places, Replay, Row, Sequences
+from reverie.online.replay import Notes, Places, Replay, Row, Sequences
 from reverie.online.world_model import Task
 from reverie.policies.policy import PolicyState
 from reverie.storage import Group, Stored
@@ -53,14 +53,14 @@ def acted(
 
 def updated(
     algorithm: Algorithm[Any], mesh: Any, packed: Packed[Any], batch: Any, numbers: Array, draw: Array
-) -> tuple[Packed[Any], dict[str, Array], Measurements]:
-    old, (alpha, eta, progress) = packed.unpack(), numbers
+) -> tuple[Packed[Any], Notes, Measurements]:
+    old, (*lean, progress) = packed.unpack(), numbers
     with spread_over(mesh):
-        new, memory, metrics = algorithm.update(old, batch, Lean(alpha, eta), progress, as_key(draw))
+        new, notes, metrics = algorithm.update(old, batch, Lean(*lean), progress, as_key(draw))
         state, measurements = if_finite(new._replace(workspace=None), old._replace(workspace=None), metrics)
         state = shared_out(state, None)._replace(workspace=shared_out(new.workspace, -1))
-        memory = shared_out(jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), memory), None)
-    return replace(packed, leaves=jax.tree.leaves(state)), memory, measurements
+        notes = shared_out(jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), notes), None)
+    return replace(packed, leaves=jax.tree.leaves(state)), notes, measurements
 
 
 @dataclass
@@ -146,8 +146,8 @@ class Trainer:
     def update(self, batch: Any, places: Places, lean: Lean, progress: float) -> Measurements:
         """It returns at once, and the device works on."""
         numbers, draw = np.array([*lean, progress], np.float32), self._draw(LEARNING, self.counters.updates)
-        self._state, memory, metrics = self._update(self._state, batch, numbers, draw)
-        self.replay.refresh(places, memory)
+        self._state, notes, metrics = self._update(self._state, batch, numbers, draw)
+        self.replay.refresh(places, notes)
         self.counters.updates += 1
         return metrics
 

@@ -2,15 +2,20 @@
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 
 from reverie.core.distributions import Joint, PerExample, categoricals, symexp, symlog
 from reverie.core.layers import MLP, Activations, Linear, Rng, split_rows
-from reverie.core.layouts import ObservationLayout, Observations, one_hots
+from reverie.core.layouts import Matrix, ObservationLayout, Observations, one_hots
+
+
+def squashed(reals: Matrix, layout: ObservationLayout) -> Matrix:
+    return symlog(reals * np.array(layout.gains, np.float32) if layout.gains else reals)
 
 
 def vector_inputs(observations: Observations, layout: ObservationLayout) -> Activations:
     """Real entries through symlog, and integer ones as one-hot vectors."""
-    return layout.vectors(observations | ({"reals": symlog(observations["reals"])} if layout.reals else {})).T
+    return layout.vectors(observations | ({"reals": squashed(observations["reals"], layout)} if layout.reals else {})).T
 
 
 class VectorDecoder(eqx.Module):
@@ -33,12 +38,13 @@ class VectorDecoder(eqx.Module):
 
     def predict(self, features: Activations) -> Observations:
         encoded = self.layout.from_vectors(jnp.concatenate(list(self(features).values())).T)
-        return encoded | ({"reals": symexp(encoded["reals"])} if self.reals else {})
+        gains = np.array(self.layout.gains or 1, np.float32)
+        return encoded | ({"reals": symexp(encoded["reals"]) / gains} if self.reals else {})
 
     def losses(self, features: Activations, observations: Observations) -> dict[str, PerExample]:
         layout, outputs, losses = self.layout, self(features), {}
         if layout.reals:
-            targets = split_rows(symlog(observations["reals"]).T, [size for _, size in layout.reals])
+            targets = split_rows(squashed(observations["reals"], layout).T, [size for _, size in layout.reals])
             for (name, _), target in zip(layout.reals, targets, strict=True):
                 losses[name] = jnp.sum((outputs[name] - target) ** 2, 0)
         if layout.classes:

@@ -147,7 +147,7 @@ def add_verdict(page: Page, verdict: Verdict, rows: Rows) -> None:
 
 
 def add_losses(page: Page, rows: Rows) -> None:
-    wanted = ("loss/", "policy/", "model/prior", "optimism/a", "gradient_norm")
+    wanted = ("loss/", "policy/", "model/prior", "optimism/a", "optimism/b", "gradient_norm")
     if not (names := sorted({name for row in rows for name in row if name.startswith(wanted)})):
         return
     page.heading("Losses")
@@ -169,8 +169,10 @@ def add_predictions(page: Page, comparison: Comparison, stored: Mapping[str, Any
         else "the latest replay, which the model was trained on"
     )
     page.text(f"The model is shown the start of a rollout and then only its actions. The rollouts are from {source}.")
-    if stored["options"].get("optimism", "none") != "none":
-        page.text("This model was trained with optimism, so it leans towards high reward on purpose.")
+    if stored["options"].get("optimism") in ("dynamics", "both"):
+        page.text(
+            "This model was trained with optimism about its dynamics, so it leans towards high reward on purpose."
+        )
     if comparison.layout.image:
         page.figure(film_strips(comparison), "Two rollouts. Step 0 is the last frame that the model saw.")
     page.figure(trajectories(comparison), "A colour is one rollout.")

@@ -27,6 +27,7 @@ from reverie.storage import read_toml
 MOST_RUNS = 100_000
 Options = dict[str, Any]
 Grid = dict[str, Annotated[list[Any], msgspec.Meta(min_length=1)]]
+Seeds = Annotated[int, msgspec.Meta(ge=1, le=MOST_RUNS)] | Annotated[list[Seed], msgspec.Meta(min_length=1)]
 
 
 class Table(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -38,6 +39,8 @@ class Task(Table):
     """Where runs are scored and, online, trained."""
     name: str = ""
     env_kwargs: Options = {}
+    seeds: Seeds | None = None
+    """In place of the study's."""
     seed_kwarg: str | None = None
     """A keyword of the environment that is given each run's seed, so that a seed draws a task too."""
     options: Options = {}
@@ -59,7 +62,7 @@ class Plan(Table):
     tasks: Annotated[list[str | Task], msgspec.Meta(min_length=1)]
     title: str = ""
     kind: Literal["online", "offline"] = "online"
-    seeds: Annotated[int, msgspec.Meta(ge=1, le=MOST_RUNS)] | Annotated[list[Seed], msgspec.Meta(min_length=1)] = 5
+    seeds: Seeds = 5
     options: Options = {}
     variants: dict[str, Options] = {}
     grid: Grid = {}
@@ -154,14 +157,14 @@ def cells_of(plan: Plan) -> list[Cell]:
     for name, count in Counter(file_name(task.name).casefold() for task in tasks_of(plan)).most_common(1):
         if count > 1:
             raise ReverieError(f"tasks: {count} of them would share the folder {name}. Give each a name.")
-    seeds = range(plan.seeds) if isinstance(plan.seeds, int) else plan.seeds
     cells: list[Cell] = []
     for index, task in enumerate(tasks_of(plan)):
         collect = checked_logs(plan, task, f"tasks[{index}]")
         digest = digest_of(task.data) if task.data else None
+        seeds = task.seeds or plan.seeds
         for variant, setting, options in checked_settings(plan, task, f"tasks[{index}]"):
             rest = (options, task.data, collect, plan.scoring, plan.probe, digest)
-            for seed in seeds:
+            for seed in range(seeds) if isinstance(seeds, int) else seeds:
                 kwargs = task.env_kwargs | ({task.seed_kwarg: seed} if task.seed_kwarg else {})
                 cells.append(Cell(task.name, variant, setting, seed, plan.kind, task.env, kwargs, *rest))
             require_at_most(len(cells), MOST_RUNS, "runs", "The study")

@@ -44,11 +44,11 @@ class LearnedWorld:
     def __init__(self, predictor: Predictor, codecs: Codecs, provenance: Provenance) -> None:
         self.codecs, self.observation_space, self.action_space = codecs, codecs.observation_space, codecs.action_space
         self.optimism = provenance.optimism
-        """Unless this is "none", the model was trained to lean towards high reward, and is no unbiased simulator."""
+        """If this is "dynamics" or "both", the model leans towards high reward, and is no unbiased simulator."""
         self.predictor, self._provenance = jax.device_put(Packed.of(predictor)), provenance
 
     def __repr__(self) -> str:
-        leaning = "" if self.optimism == "none" else f", trained with {self.optimism} optimism"
+        leaning = ", trained with dynamics optimism" if self.optimism in ("dynamics", "both") else ""
         return f"LearnedWorld({self.codecs.observations.layout}{leaning})"
 
     @cached_property

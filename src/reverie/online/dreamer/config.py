@@ -32,6 +32,8 @@ class DreamerConfig:
     """Bins of the reward head."""
     vector_weight: Weight = 1.0
     """The weight of reconstructing vector observations."""
+    magnify: bool = False
+    """Scale up the real entries whose bounds lie within ±1, so that they reach it."""
     pixel_loss: Literal["squared", "cross-entropy"] = "squared"
     """The published squared error, or cross-entropy, whose gradient survives when the output's sigmoid saturates."""
     start_at_mean_colour: bool = False

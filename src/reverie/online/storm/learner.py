@@ -1,6 +1,7 @@
 """One update of STORM: a step of the world model, imagination with its new weights, and a step of the actor-critic."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,10 +16,11 @@ from reverie.core.layers import by_column, constant, product, with_value
 from reverie.core.returns import ReturnRange, lambda_returns, largest
 from reverie.core.trees import host_zeros
 from reverie.online.algorithm import Metrics, ReplayPlan, Scalar
-from reverie.online.behaviour import actor_loss, summed_gradients
+from reverie.online.behaviour import Pull, actor_loss, summed_gradients
 from reverie.online.config import OptimismConfig
+from reverie.online.curiosity import Curiosity, Findings, Imagined, Replayed
 from reverie.online.optimism import Lean, optimistic_terms
-from reverie.online.replay import Places, Replay, Sequences
+from reverie.online.replay import Notes, Places, Replay, Sequences
 from reverie.online.storm.agent import ActorCritic, HistoryController, StormAgent
 from reverie.online.storm.config import StormLearnerConfig
 from reverie.online.storm.imagination import Dream, Rollout, first_kernel, imagine
@@ -42,6 +44,7 @@ class StormState(NamedTuple):
     optimistic_gradient: Any
     """That of the latest rollout, for the weights that `reached` picks. It joins the world model's next step, which
     starts from the very weights that imagined the rollout."""
+    curiosity: Curiosity | None
     workspace: None = None
 
 
@@ -58,6 +61,7 @@ class Report(NamedTuple):
     dream: Dream
     targets: Targets
     return_range: ReturnRange
+    findings: Findings
     metrics: Metrics
 
 
@@ -82,7 +86,7 @@ class StormLearner:
 
     def reached(self, model: Storm) -> tuple[Any, ...]:
         """The weights that optimism moves."""
-        if self.optimism.optimism == "none":
+        if not self.optimism.on_dynamics:
             return ()
         return (model.prior, model.transformer) if self.optimism.reach == "transition" else (model.prior,)
 
@@ -92,7 +96,10 @@ class StormLearner:
         )
         slow_critic, return_range = jax.tree.map(np.copy, agent.behaviour.critic), ReturnRange(constant(0), constant(0))
         pending = host_zeros(self.reached, agent.model)
-        return StormState(agent, agent.model.initial_statistics(), slow_critic, return_range, moments, pending)
+        features = agent.behaviour.critic.layers[0].kernel.shape[1]
+        curiosity = Curiosity.initial(agent.model.task.observations, features) if self.optimism.on_reward else None
+        statistics = agent.model.initial_statistics()
+        return StormState(agent, statistics, slow_critic, return_range, moments, pending, curiosity)
 
     def controller(self, state: StormState) -> HistoryController:
         return state.agent.controller(state.statistics)
@@ -104,14 +111,14 @@ class StormLearner:
 
     def update(
         self, state: StormState, batch: Batch, lean: Lean, progress: Scalar, key: PRNGKeyArray
-    ) -> tuple[StormState, dict[str, Array], Metrics]:
+    ) -> tuple[StormState, Notes, Metrics]:
         (model, behaviour), (fit_key, dream_key) = state.agent, jax.random.split(key)
 
         def stepped(index: int, weights: Any, gradients: Any) -> tuple[Any, optax.OptState]:
             changes, moments = self.optimisers[index].update(gradients, state.optimisers[index])
             return optax.tree.add_scale(weights, 1 - self.config.learning_rate_decay * progress, changes), moments
 
-        gradients, (measured, metrics) = jax.grad(Storm.fit, has_aux=True)(model, batch.windows, fit_key)
+        gradients, (measured, features, metrics) = jax.grad(Storm.fit, has_aux=True)(model, batch.windows, fit_key)
         gradients = eqx.tree_at(
             self.reached, gradients, optax.tree.add(self.reached(gradients), state.optimistic_gradient)
         )
@@ -121,16 +128,14 @@ class StormLearner:
 
         state = state._replace(agent=StormAgent(model, behaviour), statistics=statistics)
         last_trained = jnp.maximum(0, model.positions(batch.windows.steps.is_first).max() - 1)
-        gradients, pending, report = self.imagined_gradients(state, batch.contexts, lean, dream_key, last_trained)
+        real = Replayed(jax.tree.map(lambda x: x[1:-1], batch.windows.steps), features, model.task.observations)
+        gradients, pending, report = self.imagined_gradients(state, batch.contexts, lean, dream_key, last_trained, real)
         behaviour, moments = stepped(1, behaviour, gradients)
         slow_critic = optax.incremental_update(behaviour.critic, state.slow_critic, self.config.slow_critic_rate)
         metrics |= report.metrics | {"actor_critic_gradient_norm": optax.tree.norm(gradients)}
-        agent = StormAgent(model, behaviour)
-        return (
-            StormState(agent, statistics, slow_critic, report.return_range, (model_moments, moments), pending),
-            {},
-            metrics,
-        )
+        agent, optimisers, found = StormAgent(model, behaviour), (model_moments, moments), report.findings
+        state = StormState(agent, statistics, slow_critic, report.return_range, optimisers, pending, found.curiosity)
+        return state, Notes({}, jax.tree.map(lambda x: jnp.pad(x, ((1, 0), (0, 0))), found.novelty)), metrics
 
     def imagined_gradients(
         self,
@@ -139,6 +144,7 @@ class StormLearner:
         lean: Lean,
         key: PRNGKeyArray,
         last_trained: Array | None = None,
+        real: Replayed | None = None,
     ) -> tuple[ActorCritic, tuple[Any, ...], Report]:
         """The gradient of the actor-critic's loss, and that of the optimistic loss."""
         model, behaviour = state.agent
@@ -148,10 +154,16 @@ class StormLearner:
         slow_returns = self._returns(dream.rollout, seen.slow_value, dream.final.slow_value)
         return_range = state.return_range.towards(*ranked_range(returns))
         targets = Targets(returns, slow_returns, (returns - seen.value) / return_range.scale, dream.weights)
+        findings, rollout = Findings(), dream.rollout
+        if state.curiosity and real:
+            final, discounts = jax.tree.map(lambda x: x[-1], rollout.next_state), self.config.discount * rollout.goes_on
+            imagined = Imagined(rollout.state, final, attrgetter("features"), discounts, dream.weights, return_range)
+            findings = state.curiosity.updated(real, imagined, lean.beta)
 
         gradients, metrics = summed_gradients(
-            lambda weights, row: self._behaviour_loss(weights, *row), behaviour, (dream.rollout, targets)
+            lambda weights, row: self._behaviour_loss(weights, *row), behaviour, (rollout, targets, findings.pull)
         )
+        metrics |= findings.metrics
         metrics |= {"imagined/reward": dream.rollout.reward.mean(), "imagined/return": returns.mean()}
         metrics["imagined/return_scale"] = return_range.scale
         if behaviour.actor.masks:
@@ -161,14 +173,16 @@ class StormLearner:
         if optimistic:
             optimistic, terms = jax.grad(self._optimistic_loss, has_aux=True)(optimistic, model, dream, targets, lean)
             metrics |= terms | {"optimism/gradient_norm": optax.tree.norm(optimistic)}
-        return gradients, optimistic, Report(dream, targets, return_range, metrics)
+        return gradients, optimistic, Report(dream, targets, return_range, findings, metrics)
 
     def _returns(self, rollout: Rollout, values: Array, final: Array) -> Array:
         mixed_in = jnp.concatenate([values[1:], final[None]]) if self.config.textbook_return else values
         discounts = self.config.discount * rollout.goes_on
         return lambda_returns(rollout.reward, discounts, mixed_in, self.config.return_lambda, final)
 
-    def _behaviour_loss(self, behaviour: ActorCritic, step: Rollout, targets: Targets) -> tuple[Scalar, Metrics]:
+    def _behaviour_loss(
+        self, behaviour: ActorCritic, step: Rollout, targets: Targets, pull: Pull | None
+    ) -> tuple[Scalar, Metrics]:
         """One imagined step's share of the loss."""
         (actor, critic), seen, features = behaviour, step.appraisal, step.state.features
         # The rollout has already computed these products, so only their gradients are paid for here.
@@ -176,7 +190,7 @@ class StormLearner:
         known = list(map(with_value, products, (seen.actor_product, seen.critic_product)))
         policy = actor(features, known[0])
         losses = {
-            "loss/actor": actor_loss(targets.advantages, policy, step.action, self.config.actor_entropy),
+            "loss/actor": actor_loss(targets.advantages, policy, step.action, self.config.actor_entropy, pull),
             "loss/critic": SymlogTwoHot(critic(features, known[1])).loss(targets.returns, targets.slow_returns),
         }
         metrics = {name: jnp.mean(targets.weights * loss) for name, loss in losses.items()}
@@ -201,7 +215,7 @@ class StormLearner:
             h, _ = model.transformer(z, actions, dream.positions, outputs=len(rollout.reward))
         prior = model.distribution(model.prior(h))
         log_probs = prior.log_prob(by_column(rollout.next_state.z))
-        terms = optimistic_terms(targets.advantages.ravel(), log_probs, prior.entropy(), *lean)
+        terms = optimistic_terms(targets.advantages.ravel(), log_probs, prior.entropy(), lean)
         metrics = {name: jnp.mean(targets.weights.ravel() * term) for name, term in terms.items()}
         return jnp.stack(list(metrics.values())).sum(), metrics
 

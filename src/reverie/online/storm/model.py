@@ -126,8 +126,8 @@ class Storm(eqx.Module):
 
     def fit(
         self, batch: Sequences, key: PRNGKeyArray
-    ) -> tuple[Float[Array, ""], tuple[NormStatistics, dict[str, Array]]]:
-        """The loss, the batch's statistics and metrics."""
+    ) -> tuple[Float[Array, ""], tuple[NormStatistics, Activations, dict[str, Array]]]:
+        """The loss, the batch's statistics, the actor's view of all steps but the first and the last, and metrics."""
         config, (length, size) = self.config, batch.steps.reward[1:].shape
         window, (latent_key, dropout_key) = Window.of(batch, length), jax.random.split(key)
         logits, encoder_statistics = self.encode(window.observations, None)
@@ -164,4 +164,5 @@ class Storm(eqx.Module):
         metrics |= {"model/prior_kl": dynamics, "model/prior_entropy": prior.entropy().mean()}
         metrics["model/below_free_nats"] = (dynamics < config.free_nats).astype(float)
         metrics["loss/world_model"] = jnp.stack([weight * loss for weight, loss in weighted.values()]).sum()
-        return metrics["loss/world_model"], (NormStatistics(encoder_statistics, decoder_statistics), metrics)
+        features = jnp.concatenate([z[:, size:], jnp.where(followed, h, 0)[:, :-size]])
+        return metrics["loss/world_model"], (NormStatistics(encoder_statistics, decoder_statistics), features, metrics)

@@ -1,0 +1,151 @@
+"""Optimism about reward: counts, the weight, and what the bonus may and may not reach."""
+
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import QUICK, TINY_STORM, learner_and_state, random_batch
+
+import reverie
+from reverie.core.distributions import action_distribution
+from reverie.core.layouts import ActionLayout, ObservationLayout
+from reverie.core.returns import ReturnRange
+from reverie.core.trees import named_arrays
+from reverie.envs.stream import Step
+from reverie.online.behaviour import saturation
+from reverie.online.config import OptimismConfig
+from reverie.online.curiosity import restraint, widened
+from reverie.online.optimism import Lean, beta_at
+from reverie.online.storm.learner import Batch
+from reverie.online.visits import STEPS_PER_BATCH, Visits
+
+SHAPE, BATCHES = (16, 16), 200
+VECTORS, IMAGES = ObservationLayout(reals=(("x", 4),)), ObservationLayout(image=(32, 32, 1))
+counted = jax.jit(Visits.counted, static_argnums=(2, 3))
+
+
+def steps_of(observations, reward=0.0):
+    return Step(observations, np.full(SHAPE, reward, np.float32), *np.zeros((3, *SHAPE), bool))
+
+
+def in_places(places, layout, scale=1.0):
+    """Sequence b stays at `places[b]`: one of four entries, or of four pixels, is lit."""
+    lit = np.broadcast_to(np.eye(4, dtype=np.float32)[places], (*SHAPE, 4))
+    if not layout.image:
+        return steps_of({"reals": scale * lit})
+    frames = np.zeros((*SHAPE, *layout.image), np.uint8)
+    frames[:, :, 5, ::8, 0] = 255 * lit
+    return steps_of({"image": frames})
+
+
+def counts_after(draw, probe, layout=VECTORS):
+    visits = Visits.empty(layout)
+    for _ in range(BATCHES):
+        visits, _ = counted(visits, draw(), layout, 12)
+    return np.asarray(counted(visits, probe, layout, 12)[1])
+
+
+@pytest.mark.parametrize(("layout", "scale"), [(VECTORS, 1.0), (VECTORS, 1e-3), (VECTORS, 1e4), (IMAGES, 1.0)])
+def test_counts_follow_the_fair_part_of_replay_in_any_units(layout, scale):
+    places = [0] * 9 + [1] * 3 + [2] * 4  # the last four are the frontier's
+    counts = counts_after(lambda: in_places(places, layout, scale), in_places([0, 1, 2, 3] * 4, layout, scale), layout)
+    np.testing.assert_allclose(counts[0, :4] / (STEPS_PER_BATCH * BATCHES), [0.75, 0.25, 0, 0], atol=1e-3)
+
+
+def test_a_new_combination_of_familiar_entries_and_a_new_reward_are_novel():
+    def corners(*pairs, reward=0.0):
+        return steps_of({"reals": np.broadcast_to(np.float32(pairs * 8).repeat(2, 1), (*SHAPE, 4))}, reward)
+
+    seen = corners((0, 1), (1, 0))
+    assert counts_after(lambda: seen, corners((0, 1), (1, 1)))[0, :2] == pytest.approx([800, 0], abs=1)
+    assert counts_after(lambda: seen, corners((0, 1), (1, 0), reward=0.01)).max() == 0
+
+
+def test_noise_is_familiar_where_as_many_lasting_states_are_not():
+    rng = np.random.default_rng(0)
+
+    def drawn(length):
+        return steps_of({"reals": np.broadcast_to(rng.standard_normal((length, 16, 4), np.float32), (*SHAPE, 4))})
+
+    noise, lasting = (counts_after(lambda n=length: drawn(n), drawn(length)) for length in (16, 1))
+    assert np.percentile(noise, 10) > 100 > np.percentile(lasting, 90)
+
+
+@given(st.floats(1e-3, 1e3), st.floats(0.125, 50))
+def test_the_weight_depends_on_no_scale(scale, spread):
+    weight = restraint(scale * np.float32([-1, 0.5]), ReturnRange(3 * scale, (3 + spread) * scale))
+    assert weight == pytest.approx(min(1, 1 / spread), rel=1e-4)
+
+
+def test_equal_rewards_leave_the_whole_weight_until_an_episode_ends():
+    steps, returns = steps_of({}, -1.0), ReturnRange(-60.0, -10.0)
+    steps.reward[3, 0], steps.is_first[3, 0] = 0, True
+    rewards = widened(np.float32([np.inf, -np.inf]), steps)
+    assert restraint(rewards, returns) == 1
+    steps.terminated[5, 0] = True
+    assert restraint(widened(rewards, steps), returns) == pytest.approx(1 / 50)
+
+
+def test_beta_is_gone_before_the_budget_ends():
+    weights = [beta_at(OptimismConfig(beta=2), progress) for progress in (0, 0.6, 0.75, 0.9, 1)]
+    assert weights == pytest.approx([2, 2, 1, 0, 0])
+
+
+def test_only_saturated_actions_that_are_allowed_are_raised():
+    def loss(logits):
+        return saturation(action_distribution(ActionLayout(classes=(4,)), None, logits, allowed)).sum()
+
+    allowed, logits = np.array([[True], [True], [True], [False]]), jnp.array([[30.0], [29.0], [0.0], [0.0]])
+    assert loss(logits) == pytest.approx(30.313 + np.log(0.03 / 4), abs=0.01)
+    np.testing.assert_allclose(jax.grad(loss)(logits)[2:, 0], [-1, 0], atol=1e-6)
+
+
+@cache
+def compiled(agent, optimism):
+    learner, state = learner_and_state(agent=agent, optimism=optimism)
+    batch = random_batch()
+    if agent == "storm":
+        contexts = random_batch(TINY_STORM["imagination_batch"])._replace(memory={})
+        batch = Batch(batch, jax.tree.map(lambda x: x[:4], contexts))
+    update = jax.jit(learner.update)
+    return state, lambda state, beta: update(state, batch, Lean(beta=beta), 0.0, jax.random.key(0))
+
+
+@pytest.mark.parametrize("agent", ["dreamer", "storm"])
+def test_the_bonus_moves_the_actor_alone_and_is_in_no_return(agent):
+    state, update = compiled(agent, "reward")
+    for _ in range(3):
+        state = update(state, 4.0)[0]
+    (plain, _, plain_metrics), (curious, notes, metrics) = (update(state, beta) for beta in (0.0, 4.0))
+    before, after = named_arrays(plain.agent), named_arrays(curious.agent)
+    moved = {name for name in before if (before[name] != after[name]).any()}
+    assert moved and all("actor/" in name for name in moved)
+    assert all(metrics[name] == plain_metrics[name] for name in ("imagined/return", "imagined/reward", "loss/critic"))
+    assert notes.novelty.max() > 0.1
+
+
+@pytest.mark.parametrize("agent", ["dreamer", "storm"])
+def test_beta_zero_is_the_plain_agent(agent):
+    def after_three(optimism):
+        state, update = compiled(agent, optimism)
+        for _ in range(3):
+            state, notes, _ = update(state, 0.0)
+        return named_arrays(state.agent), notes
+
+    (plain, _), (zeroed, notes) = after_three("none"), after_three("reward")
+    for name in plain:
+        np.testing.assert_allclose(zeroed[name], plain[name], rtol=0, atol=2e-5)
+    assert not notes.novelty.any()
+
+
+@pytest.mark.slow
+def test_a_run_with_beta_zero_takes_the_plain_agents_steps(tmp_path):
+    def actions(name, **options):
+        run = reverie.train("CartPole-v1", steps=600, out=tmp_path / name, **QUICK | options)
+        return reverie.load_dataset(run).actions.tolist()
+
+    assert actions("plain", optimism="none") == actions("zero", beta=0) != actions("default")
