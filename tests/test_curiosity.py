@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from tiny import QUICK, TINY_STORM, learner_and_state, random_batch
 
 import reverie
-from reverie.core.distributions import action_distribution
+from reverie.core.distributions import action_distribution, bounded_normal
 from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.core.returns import ReturnRange
 from reverie.core.trees import named_arrays
 from reverie.envs.stream import Step
+from reverie.online.balance import LEAST_CONTENT, Rewards
 from reverie.online.behaviour import saturation
 from reverie.online.config import OptimismConfig
-from reverie.online.curiosity import restraint, widened
 from reverie.online.optimism import Lean, beta_at
 from reverie.online.storm.learner import Batch
 from reverie.online.visits import STEPS_PER_BATCH, Visits
@@ -75,19 +75,34 @@ def test_noise_is_familiar_where_as_many_lasting_states_are_not():
     assert np.percentile(noise, 10) > 100 > np.percentile(lasting, 90)
 
 
-@given(st.floats(1e-3, 1e3), st.floats(0.125, 50))
-def test_the_weight_depends_on_no_scale(scale, spread):
-    weight = restraint(scale * np.float32([-1, 0.5]), ReturnRange(3 * scale, (3 + spread) * scale))
-    assert weight == pytest.approx(min(1, 1 / spread), rel=1e-4)
+def paid(share, size=1.0):
+    """The statistics after a batch in which `share` of the steps pay `size`, and the others nothing."""
+    steps = steps_of({})
+    steps.reward[:, : round(share * SHAPE[1])] = size
+    return Rewards.unseen().updated(steps)
+
+
+@given(st.floats(1e-3, 1e3), st.floats(0.125, 50), st.sampled_from([1 / 16, 1 / 4, 3 / 4]))
+def test_the_weight_depends_on_no_scale(scale, spread, share):
+    weight = paid(share, scale).share_of_beta(ReturnRange(3 * scale, (3 + spread) * scale))
+    assert weight == pytest.approx(min(LEAST_CONTENT + share, 1 / spread), rel=1e-3)
+
+
+def test_the_weight_returns_as_the_best_reward_becomes_common():
+    rewards, returns = paid(1 / 16), ReturnRange(0.0, 0.5)
+    assert rewards.share_of_beta(returns) < 0.15
+    for _ in range(200):
+        rewards = rewards.updated(steps_of({}, 1.0))
+    assert rewards.share_of_beta(returns) == 1
 
 
 def test_equal_rewards_leave_the_whole_weight_until_an_episode_ends():
     steps, returns = steps_of({}, -1.0), ReturnRange(-60.0, -10.0)
     steps.reward[3, 0], steps.is_first[3, 0] = 0, True
-    rewards = widened(np.float32([np.inf, -np.inf]), steps)
-    assert restraint(rewards, returns) == 1
+    rewards = Rewards.unseen().updated(steps)
+    assert rewards.share_of_beta(returns) == 1
     steps.terminated[5, 0] = True
-    assert restraint(widened(rewards, steps), returns) == pytest.approx(1 / 50)
+    assert rewards.updated(steps).share_of_beta(returns) == pytest.approx(1 / 50)
 
 
 def test_beta_is_gone_before_the_budget_ends():
@@ -102,6 +117,15 @@ def test_only_saturated_actions_that_are_allowed_are_raised():
     allowed, logits = np.array([[True], [True], [True], [False]]), jnp.array([[30.0], [29.0], [0.0], [0.0]])
     assert loss(logits) == pytest.approx(30.313 + np.log(0.03 / 4), abs=0.01)
     np.testing.assert_allclose(jax.grad(loss)(logits)[2:, 0], [-1, 0], atol=1e-6)
+
+
+def test_only_a_narrow_or_saturated_normal_is_moved():
+    def loss(mean, std):
+        return saturation(action_distribution(ActionLayout(reals=1), bounded_normal(mean, std), None, None)).sum()
+
+    by_mean, by_std = jax.grad(loss, (0, 1))(jnp.array([[0.0, 1.5, -4.0, 4.0]]), jnp.array([[0.0, -5.0, 0.0, 0.0]]))
+    np.testing.assert_allclose(by_mean[0], [0, 0, -1, 1], atol=1e-3)
+    assert np.sign(by_std[0]).tolist() == [0, -1, 0, 0]
 
 
 @cache

@@ -13,7 +13,11 @@ from reverie.core.distributions import Categorical, Joint, PerExample
 from reverie.core.layers import Activations
 from reverie.online.algorithm import Metrics, Scalar
 
-FLOOR, FLOOR_WEIGHT = 0.03, 0.01
+SATURATION_WEIGHT = 0.01
+LEAST_SHARE = 0.03
+"""Of a discrete action's uniform probability."""
+LEAST_STD, MOST_RAW_MEAN = 0.4, 2.0
+"""Of a continuous action, whose mean is the tanh of the raw one."""
 
 
 class Pull(NamedTuple):
@@ -30,20 +34,23 @@ def actor_loss(
     """-A ln π(a | s) - η H[π(· | s)]."""
     if pull:
         plain = actor_loss(advantages + pull.advantages, policy, action, entropy_weight, None)
-        return plain + FLOOR_WEIGHT * pull.weight * saturation(policy)
+        return plain + SATURATION_WEIGHT * pull.weight * saturation(policy)
     return -advantages * policy.log_prob(action) - entropy_weight * policy.entropy()
 
 
 def saturation(policy: Joint) -> PerExample | float:
-    """The nats by which allowed discrete actions fall short of `FLOOR` times their uniform probability.
+    """How far the policy is past the bounds above. Actions that are not allowed do not count.
 
-    What is novel keeps changing, and neither the advantage nor the entropy has a gradient once a softmax saturates.
+    What is novel keeps changing, and once a softmax or a tanh saturates, no advantage or entropy has a gradient.
     """
     total: PerExample | float = 0.0
     for part in policy.parts:
         if isinstance(part, Categorical):
-            shortfall = jax.nn.relu(math.log(FLOOR / part.probs.shape[1]) - part.log_probs)
+            shortfall = jax.nn.relu(math.log(LEAST_SHARE / part.probs.shape[1]) - part.log_probs)
             total += jnp.sum(shortfall, (0, 1), where=shortfall < 1e8)
+        else:
+            raw_mean = jnp.arctanh(jnp.abs(part.mean).clip(max=1 - 1e-6))
+            total += jnp.sum(jax.nn.relu(jnp.log(LEAST_STD / part.std)) + jax.nn.relu(raw_mean - MOST_RAW_MEAN), 0)
     return total
 
 

@@ -21,6 +21,7 @@ from reverie.core.returns import ReturnRange, lambda_returns
 from reverie.core.trees import host_zeros
 from reverie.envs.stream import Step
 from reverie.online.algorithm import Scalar
+from reverie.online.balance import Rewards
 from reverie.online.behaviour import Pull
 from reverie.online.frontier import fair_share
 from reverie.online.visits import Visits
@@ -69,13 +70,12 @@ class Curiosity(NamedTuple):
     mean_bonus: Scalar
     """It is subtracted, or staying alive would be a reward in itself."""
     return_range: ReturnRange
-    rewards: Float[Array, "2"]
-    """The lowest and the highest so far."""
+    rewards: Rewards
 
     @classmethod
     def initial(cls, layout: ObservationLayout, features: int) -> "Curiosity":
         weights: Any = np.concatenate(jax.tree.leaves(Heads.initial(features, np.random.default_rng(0))), axis=None)
-        statistics: Any = constant(1), ReturnRange(constant(0), constant(0)), np.array([3e38, -3e38], np.float32)
+        statistics = constant(1), ReturnRange(constant(0), constant(0)), Rewards.unseen()
         return cls(Visits.empty(layout), weights, host_zeros(OPTIMISER.init, weights), *statistics)
 
     def updated(self, real: Replayed, imagined: Imagined, beta: Scalar) -> "Findings":
@@ -93,8 +93,8 @@ class Curiosity(NamedTuple):
         advantages = (returns - values) / return_range.scale
         advantages -= jnp.sum(imagined.weights * advantages) / jnp.maximum(1, imagined.weights.sum())
 
-        rewards = widened(self.rewards, real.steps)
-        weight = beta * restraint(rewards, imagined.return_range)
+        rewards = self.rewards.updated(jax.tree.map(lambda x: x[:, :fair], real.steps))
+        weight = beta * rewards.share_of_beta(imagined.return_range)
         metrics = {"optimism/bonus": mean_bonus, "optimism/beta": weight}
         metrics["optimism/bonus_gradient_norm"] = optax.tree.norm(gradients)
         state = Curiosity(visits, self.weights + changes, optimiser, mean_bonus, return_range, rewards)
@@ -133,19 +133,3 @@ def appraised(heads: Heads, imagined: Imagined, mean_bonus: Scalar) -> tuple[Arr
     rows = jnp.concatenate([jax.lax.map(predicted, imagined.states), predicted(imagined.final)[None]])
     bonus, values = jnp.exp(jnp.minimum(0, rows[1:, 0])) - mean_bonus, rows[:, 1]
     return lambda_returns(bonus, DISCOUNT * imagined.discounts, values[1:], LAMBDA), values[:-1]
-
-
-def widened(rewards: Float[Array, "2"], steps: Step) -> Float[Array, "2"]:
-    """An episode's first step has no reward, and after its end all are zero."""
-    seen = jnp.stack([steps.reward, jnp.zeros_like(steps.reward)])
-    counts = jnp.stack([~steps.is_first, steps.is_terminal])
-    return jnp.stack([seen.min(initial=rewards[0], where=counts), seen.max(initial=rewards[1], where=counts)])
-
-
-def restraint(rewards: Float[Array, "2"], returns: ReturnRange) -> Scalar:
-    """The share of β that applies: 1/n, if good and bad returns lie n of the largest rewards apart.
-
-    While all rewards are equal, returns differ only by the critic's errors, and all of β applies.
-    """
-    size, spread = jnp.abs(rewards).max(), returns.high - returns.low
-    return jnp.where((rewards[1] > rewards[0]) & (spread > size), size / spread, 1)

@@ -166,7 +166,7 @@ def cells_of(plan: Plan) -> list[Cell]:
             rest = (options, task.data, collect, plan.scoring, plan.probe, digest)
             for seed in range(seeds) if isinstance(seeds, int) else seeds:
                 kwargs = task.env_kwargs | ({task.seed_kwarg: seed} if task.seed_kwarg else {})
-                cells.append(Cell(task.name, variant, setting, seed, plan.kind, task.env, kwargs, *rest))
+                cells.append(Cell(task.name, variant, setting, seed, plan.kind, task.env, kwargs, *rest))  # type: ignore[arg-type]
             require_at_most(len(cells), MOST_RUNS, "runs", "The study")
     for name, count in Counter(cell.name.casefold() for cell in cells).most_common(1):
         if count > 1:

@@ -1,0 +1,41 @@
+"""How much unfamiliar states should weigh, given what the task has paid so far. No rule here has a unit."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import optax
+
+from reverie.core.layers import constant
+from reverie.core.returns import ReturnRange
+from reverie.envs.stream import Step
+from reverie.online.algorithm import Scalar
+
+LEAST_CONTENT = 0.04
+
+
+class Rewards(NamedTuple):
+    low: Scalar
+    high: Scalar
+    mean: Scalar
+
+    @classmethod
+    def unseen(cls) -> "Rewards":
+        return cls(constant(1e38), constant(-1e38), constant(0))
+
+    def updated(self, steps: Step) -> "Rewards":
+        """An episode's first step has no reward, and after its end all are zero."""
+        seen, counts = jnp.stack([steps.reward, 0 * steps.reward]), jnp.stack([~steps.is_first, steps.is_terminal])
+        latest = steps.reward.sum(where=counts[0]) / jnp.maximum(1, counts[0].sum())
+        mean = optax.incremental_update(latest, self.mean, jnp.where(self.high < self.low, 1, 0.02))
+        return Rewards(seen.min(initial=self.low, where=counts), seen.max(initial=self.high, where=counts), mean)
+
+    def share_of_beta(self, returns: ReturnRange) -> Scalar:
+        """All of it while all rewards are equal. After that it is the smaller of two shares.
+
+        One is small while the best reward seen is seldom earned, for then it is time to learn how. The other is 1/n
+        if good and bad returns lie n of the largest rewards apart, as they do where rewards are dense.
+        """
+        content = LEAST_CONTENT + (self.mean - self.low) / (self.high - self.low)
+        size = jnp.maximum(self.high, -self.low)
+        sparsity = size / jnp.maximum(size, returns.high - returns.low)
+        return jnp.where(self.high > self.low, jnp.minimum(jnp.maximum(LEAST_CONTENT, content), sparsity), 1)
