@@ -17,7 +17,7 @@ from reverie.core.returns import ReturnRange
 from reverie.core.trees import named_arrays
 from reverie.envs.stream import Step
 from reverie.online.balance import LEAST_CONTENT, Rewards
-from reverie.online.behaviour import saturation
+from reverie.online.behaviour import LEAST_ENTROPY_WEIGHT, Pull, actor_loss, saturation
 from reverie.online.config import OptimismConfig
 from reverie.online.optimism import Lean, beta_at
 from reverie.online.storm.learner import Batch
@@ -105,6 +105,16 @@ def test_equal_rewards_leave_the_whole_weight_until_an_episode_ends():
     assert rewards.updated(steps).share_of_beta(returns) == pytest.approx(1 / 50)
 
 
+@given(st.floats(1e-3, 1e3), st.floats(0, 50), st.sampled_from([1e-5, 3e-3, 2e-2]))
+def test_entropy_gives_way_only_while_returns_lie_less_than_a_reward_apart(scale, spread, entropy_weight):
+    policy = action_distribution(ActionLayout(classes=(4,)), None, jnp.zeros((4, 1)), None)
+    returns, nothing = ReturnRange(0.0, spread * scale), jnp.zeros(1)
+    pull = Pull(nothing, 0.0, paid(1 / 16, scale).share_of_entropy(returns))
+    weight = -actor_loss(nothing, policy, jnp.eye(4, 1), entropy_weight, pull)[0] / np.log(4)
+    assert weight == pytest.approx(min(entropy_weight, max(LEAST_ENTROPY_WEIGHT, spread * entropy_weight)), rel=1e-3)
+    assert paid(0).share_of_entropy(returns) == 1
+
+
 def test_beta_is_gone_before_the_budget_ends():
     weights = [beta_at(OptimismConfig(beta=2), progress) for progress in (0, 0.6, 0.75, 0.9, 1)]
     assert weights == pytest.approx([2, 2, 1, 0, 0])
@@ -130,7 +140,7 @@ def test_only_a_narrow_or_saturated_normal_is_moved():
 
 @cache
 def compiled(agent, optimism):
-    learner, state = learner_and_state(agent=agent, optimism=optimism)
+    learner, state = learner_and_state(agent=agent, optimism=optimism, actor_entropy=LEAST_ENTROPY_WEIGHT)
     batch = random_batch()
     if agent == "storm":
         contexts = random_batch(TINY_STORM["imagination_batch"])._replace(memory={})
@@ -169,6 +179,7 @@ def test_beta_zero_is_the_plain_agent(agent):
 @pytest.mark.slow
 def test_a_run_with_beta_zero_takes_the_plain_agents_steps(tmp_path):
     def actions(name, **options):
+        options |= {"actor_entropy": LEAST_ENTROPY_WEIGHT}
         run = reverie.train("CartPole-v1", steps=600, out=tmp_path / name, **QUICK | options)
         return reverie.load_dataset(run).actions.tolist()
 

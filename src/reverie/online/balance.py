@@ -1,4 +1,4 @@
-"""How much unfamiliar states should weigh, given what the task has paid so far. No rule here has a unit."""
+"""How much unfamiliar states and entropy should weigh, given what the task has paid so far. No rule here has a unit."""
 
 from typing import NamedTuple
 
@@ -36,6 +36,13 @@ class Rewards(NamedTuple):
         if good and bad returns lie n of the largest rewards apart, as they do where rewards are dense.
         """
         content = LEAST_CONTENT + (self.mean - self.low) / (self.high - self.low)
-        size = jnp.maximum(self.high, -self.low)
-        sparsity = size / jnp.maximum(size, returns.high - returns.low)
+        sparsity = jnp.minimum(1, 1 / self._spread(returns))
         return jnp.where(self.high > self.low, jnp.minimum(jnp.maximum(LEAST_CONTENT, content), sparsity), 1)
+
+    def share_of_entropy(self, returns: ReturnRange) -> Scalar:
+        """All of it, unless rewards differ and returns lie less than one of them apart."""
+        return jnp.where(self.high > self.low, jnp.minimum(1, self._spread(returns)), 1)
+
+    def _spread(self, returns: ReturnRange) -> Scalar:
+        """From bad to good returns, in units of the largest reward."""
+        return jnp.abs(returns.high - returns.low) / jnp.maximum(self.high, -self.low)

@@ -18,6 +18,8 @@ LEAST_SHARE = 0.03
 """Of a discrete action's uniform probability."""
 LEAST_STD, MOST_RAW_MEAN = 0.4, 2.0
 """Of a continuous action, whose mean is the tanh of the raw one."""
+LEAST_ENTROPY_WEIGHT = 3e-4
+"""The published one. A larger one drowns a reward so rare that returns hardly differ, so it is lowered towards this."""
 
 
 class Pull(NamedTuple):
@@ -26,13 +28,16 @@ class Pull(NamedTuple):
     advantages: Float[Array, "*time batch"]
     """Those of the bonus, times `weight`."""
     weight: Float[Array, " *time"]
+    share_of_entropy: Float[Array, " *time"]
 
 
 def actor_loss(
-    advantages: PerExample, policy: Joint, action: Activations, entropy_weight: float, pull: Pull | None
+    advantages: PerExample, policy: Joint, action: Activations, entropy_weight: float | Scalar, pull: Pull | None
 ) -> PerExample:
     """-A ln π(a | s) - η H[π(· | s)]."""
     if pull:
+        least = jnp.minimum(entropy_weight, LEAST_ENTROPY_WEIGHT)
+        entropy_weight = jnp.maximum(least, pull.share_of_entropy * entropy_weight)
         plain = actor_loss(advantages + pull.advantages, policy, action, entropy_weight, None)
         return plain + SATURATION_WEIGHT * pull.weight * saturation(policy)
     return -advantages * policy.log_prob(action) - entropy_weight * policy.entropy()

@@ -98,7 +98,9 @@ class Curiosity(NamedTuple):
         metrics = {"optimism/bonus": mean_bonus, "optimism/beta": weight}
         metrics["optimism/bonus_gradient_norm"] = optax.tree.norm(gradients)
         state = Curiosity(visits, self.weights + changes, optimiser, mean_bonus, return_range, rewards)
-        return Findings(state, Pull(weight * advantages, jnp.full(len(returns), weight)), bonus * (beta > 0), metrics)
+        share_of_entropy = rewards.share_of_entropy(imagined.return_range)
+        pull = Pull(weight * advantages, jnp.full(len(returns), weight), jnp.full(len(returns), share_of_entropy))
+        return Findings(state, pull, bonus * (beta > 0), metrics)
 
 
 class Findings(NamedTuple):
