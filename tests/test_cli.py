@@ -53,7 +53,7 @@ def test_progress_is_a_live_bar_on_a_terminal():
         ("train CartPole-v1 --step 5", "Did you mean --steps?"),
         ("train CartPole-v1 --steps 0", "steps cannot be '0'. Expected int >= 1"),
         ("train CartPole-v1 --alpha inf", "finite"),
-        ("train CartPole-v1 --optimism lots", "Choose from both, dynamics, none, reward"),
+        ("train CartPole-v1 --optimism lots", "Choose from reward, dynamics, both, none"),
         ("train CartPole-v1 --size 3m", "Choose from 1m, 12m"),
         ("train CartPole-v1 --blocks 7", "not a multiple of blocks"),
         ("train CartPole-v1 --value-bins 64", "must be odd"),

@@ -58,7 +58,10 @@ def test_signals_and_a_crash_save_the_run_which_resumes_bit_for_bit(unbroken, tm
     assert_same_run(reverie.resume(tmp_path, env="CartPole-v1", replay_memory=None, **SILENT), unbroken)
 
 
-def test_a_raised_budget_goes_on_as_if_it_had_been_the_first(unbroken, tmp_path):
+def test_a_raised_budget_goes_on_as_if_it_had_been_the_first(tmp_path, tmp_path_factory, monkeypatch):
+    """But for the schedules, which stretch with it."""
+    monkeypatch.setattr("reverie.online.loop.beta_at", lambda config, progress: config.beta)
+    unbroken = reverie.train("CartPole-v1", out=tmp_path_factory.mktemp("run"), **OPTIONS)
     reverie.train("CartPole-v1", out=tmp_path, **OPTIONS | {"steps": 77})
     reverie.resume(tmp_path, steps=201, **SILENT)
     np.testing.assert_equal(arrays(tmp_path / "checkpoint.npz"), arrays(unbroken.path / "checkpoint.npz"))

@@ -5,7 +5,6 @@ so the bonus reaches no reward prediction, value or return.
 """
 
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import jax
@@ -108,7 +107,7 @@ class Findings(NamedTuple):
     pull: Pull | None = None
     novelty: Float[Array, "time batch"] | None = None
     """Of each replayed step, for the frontier."""
-    metrics: Mapping[str, Scalar] = MappingProxyType({})
+    metrics: Mapping[str, Scalar] = {}
 
 
 def bonus_loss(head: Head, features: Activations, bonus: Array) -> Scalar:

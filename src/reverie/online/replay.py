@@ -166,8 +166,7 @@ class Replay:
         tables.log.sync()
         yield from {"oldest": self._oldest, "added": self._added, "span": np.array(tables.log.span)}.items()
         yield "queue", np.array(self._queue, np.int64).reshape(-1, 2)
-        if len(self._frontier.steps):
-            yield "frontier", self._frontier.steps
+        yield "frontier", self._frontier.steps
         for index, address in enumerate(
             addresses(self._oldest, self._added, row_bytes(self._memory)) if self._memory else ()
         ):
@@ -178,7 +177,7 @@ class Replay:
         self._oldest, self._added = (stored_array(arrays, name, self._streams.shape) for name in ("oldest", "added"))
         tables.log.span = max(1, int(arrays["span"]))
         self._queue = deque(map(tuple, arrays["queue"].tolist()))
-        self._frontier.steps = arrays.get("frontier", self._frontier.steps)
+        self._frontier.steps = arrays["frontier"]
         for address in addresses(self._oldest, self._added, row_bytes(self._example)):
             steps = tables.log.read(*address)
             if tables.steps is not tables.log:
