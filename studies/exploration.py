@@ -28,8 +28,8 @@ GOALS = {
 FIGURES = {"pendulum_swingup": 500, "cartpole_swingup_sparse": 300}
 """The mean return must reach these."""
 TUNING = ["MountainCar", "RiverSwim 10", "DeepSea 10", "DeepSea 16", "pendulum_swingup", "Pixel maze"]
-HELD_OUT = ["MountainCarContinuous", "cartpole_swingup_sparse", "DoorKey 6x6"]
-TASKS = [*TUNING, *HELD_OUT, "Noisy RiverSwim", "CartPole", "Pendulum"]
+STARRED = ["MountainCarContinuous", "cartpole_swingup_sparse", "DoorKey 6x6"]
+TASKS = [*TUNING, *STARRED, "Noisy RiverSwim", "CartPole", "Pendulum"]
 
 
 def is_solved(task: str, returns: np.ndarray) -> float:
@@ -70,22 +70,23 @@ def table_of(runs: pd.DataFrame) -> str:
     variants = [runs[runs["variant"] == name] for name in VARIANTS]
     rows = [["Task", *(f"`{name}`" for name in VARIANTS)], ["---"] * 4]
     rows += [
-        [task + "\\*" * (task in HELD_OUT), *(seeds_cell(x[x["task"] == task]) for x in variants)] for task in TASKS
+        [task + "\\*" * (task in STARRED), *(seeds_cell(x[x["task"] == task]) for x in variants)] for task in TASKS
     ]
-    for name, tasks in {"The nine sparse tasks": TUNING + HELD_OUT, "The three held out": HELD_OUT}.items():
+    for name, tasks in {"The nine sparse tasks": TUNING + STARRED, "The three starred": STARRED}.items():
         rows.append([name, *(share_cell(x, tasks) for x in variants)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def figure_of(runs: pd.DataFrame) -> Figure:
-    figure, grid = panels(len(TASKS), 4, (2.5, 1.8))
+    tasks = [task for task in TASKS if task in set(runs["task"])]
+    figure, grid = panels(len(tasks), 4, (2.5, 1.8))
     for (task, variant), seeds in runs.groupby(["task", "variant"]):
-        axes, curves = grid[TASKS.index(task)], seeds[TENTHS].interpolate(axis=1).to_numpy().T
+        axes, curves = grid[tasks.index(task)], seeds[TENTHS].interpolate(axis=1).to_numpy().T
         steps, shade = seeds["steps"].max() * np.linspace(0.05, 0.95, 10), colour(VARIANTS.index(variant))
         mean, error = curves.mean(1), statistics.standard_error(curves)
         axes.plot(steps, mean, color=shade, label=variant)
         axes.fill_between(steps, mean - error, mean + error, color=shade, alpha=0.18, linewidth=0)
-        axes.set_title(task + "*" * (task in HELD_OUT))
+        axes.set_title(task + "*" * (task in STARRED))
         count_along(axes)
     figure.supxlabel("steps", size="medium")
     figure.supylabel("training return", size="medium")
