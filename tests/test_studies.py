@@ -163,4 +163,5 @@ def test_a_task_may_have_its_own_seeds_and_be_drawn_by_them(tmp_path):
 
 @pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.stem)
 def test_every_study_has_valid_options(study):
-    assert len(cells_of(read_plan(study))) >= 12
+    runs = len(cells_of(read_plan(study)))
+    assert (runs == 12) if study.stem == "optimistic-loss-storm" else (runs >= 20)
