@@ -24,6 +24,7 @@ config = elements.Config(presets["defaults"]).update(presets[f"size{size}"])
 device = {"platform": platform, "compute_dtype": precision, "prealloc": False}
 # Everything that is not the update is off: the acting copy of the weights, reports and profiling.
 device |= {"enable_policy": False, "precompile": False, "profiler": False}
+device |= {"deterministic": False, "autotune": 4}  # XLA's own defaults; the authors' trade speed for repeatability
 shared = ("seed", "batch_size", "batch_length", "replay_context", "report_length", "replica", "replicas")
 
 observations = {name: elements.Space(bool) for name in ("is_first", "is_last", "is_terminal")}

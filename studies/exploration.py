@@ -52,9 +52,8 @@ def seeds_cell(runs: pd.DataFrame) -> str:
     if runs.empty:
         return "not run"
     solved = "" if runs["solved"].isna().all() else f"**{runs['solved'].sum():.0f} of {len(runs)}**<br>"
-    return solved + " ".join(f"{x:.0f}" if abs(x) >= 10 else f"{x:.2g}" for x in runs["return"].round(2) + 0).replace(
-        "-", "−"
-    )
+    returns = (f"{x:.0f}" if abs(x) >= 10 else f"{x:z.2g}" for x in runs["return"].round(2))
+    return solved + " ".join(returns).replace("-", "−")
 
 
 def share_cell(runs: pd.DataFrame, tasks: list[str]) -> str:

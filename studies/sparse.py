@@ -58,20 +58,21 @@ class RiverSwim(Episodic):
 class DeepSea(Episodic):
     """After Osband et al. (2020). Each step sinks a row. Going right costs a little, and only doing so throughout pays.
 
-    `layout` draws, for each cell, the action that goes right.
+    `layout` draws, for each cell, the action that goes right. `scale` multiplies rewards.
     """
 
     action_space, start = spaces.Discrete(2), 0
 
-    def __init__(self, size: int = 10, layout: int = 0) -> None:
-        self.limit, self.right = size, np.random.default_rng(layout).integers(2, size=(size, size))
+    def __init__(self, size: int = 10, layout: int = 0, scale: float = 1.0) -> None:
+        self.limit, self.scale = size, scale
+        self.right = np.random.default_rng(layout).integers(2, size=(size, size))
         self.observation_space = spaces.Box(0, 1, (size, size), np.float32)
 
     def move(self, action: int) -> tuple[float, bool]:
         goes_right, last = action == self.right[self.time, self.place], self.limit - 1
         reward = goes_right * ((self.place == last) - 0.01 / self.limit)
         self.place = min(max(self.place + (1 if goes_right else -1), 0), last)
-        return float(reward), self.time == last
+        return float(self.scale * reward), self.time == last
 
     def observation(self) -> np.ndarray:
         grid = np.zeros((self.limit + 1, self.limit), np.float32)

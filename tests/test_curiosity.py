@@ -1,6 +1,8 @@
 """Optimism about reward: counts, the weight, and what the bonus may and may not reach."""
 
 from functools import cache
+from typing import NamedTuple
+from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +18,11 @@ from reverie.core.layouts import ActionLayout, ObservationLayout
 from reverie.core.returns import ReturnRange
 from reverie.core.trees import named_arrays
 from reverie.envs.stream import Step
-from reverie.online.balance import LEAST_CONTENT, Rewards
+from reverie.online.balance import LEAST_SHARE_OF_BETA, Rewards
 from reverie.online.behaviour import LEAST_ENTROPY_WEIGHT, Pull, actor_loss, saturation
 from reverie.online.config import OptimismConfig
+from reverie.online.curiosity import DISCOUNT, LAMBDA, Curiosity, Heads, Imagined, Replayed, appraised
+from reverie.online.frontier import LEAST_NOVELTY
 from reverie.online.optimism import Lean, beta_at
 from reverie.online.storm.learner import Batch
 from reverie.online.visits import STEPS_PER_BATCH, Visits
@@ -50,7 +54,7 @@ def counts_after(draw, probe, layout=VECTORS):
 
 
 @pytest.mark.parametrize(("layout", "scale"), [(VECTORS, 1.0), (VECTORS, 1e-3), (VECTORS, 1e4), (IMAGES, 1.0)])
-def test_counts_follow_the_fair_part_of_replay_in_any_units(layout, scale):
+def test_counts_follow_the_fair_part_of_replay_over_any_range(layout, scale):
     places = [0] * 9 + [1] * 3 + [2] * 4  # the last four are the frontier's
     counts = counts_after(lambda: in_places(places, layout, scale), in_places([0, 1, 2, 3] * 4, layout, scale), layout)
     np.testing.assert_allclose(counts[0, :4] / (STEPS_PER_BATCH * BATCHES), [0.75, 0.25, 0, 0], atol=1e-3)
@@ -85,7 +89,7 @@ def paid(share, size=1.0):
 @given(st.floats(1e-3, 1e3), st.floats(0.125, 50), st.sampled_from([1 / 16, 1 / 4, 3 / 4]))
 def test_the_weight_depends_on_no_scale(scale, spread, share):
     weight = paid(share, scale).share_of_beta(ReturnRange(3 * scale, (3 + spread) * scale))
-    assert weight == pytest.approx(min(LEAST_CONTENT + share, 1 / spread), rel=1e-3)
+    assert weight == pytest.approx(min(LEAST_SHARE_OF_BETA + share, 1 / spread), rel=1e-3)
 
 
 def test_the_weight_returns_as_the_best_reward_becomes_common():
@@ -136,6 +140,41 @@ def test_only_a_narrow_or_saturated_normal_is_moved():
     by_mean, by_std = jax.grad(loss, (0, 1))(jnp.array([[0.0, 1.5, -4.0, 4.0]]), jnp.array([[0.0, -5.0, 0.0, 0.0]]))
     np.testing.assert_allclose(by_mean[0], [0, 0, -1, 1], atol=1e-3)
     assert np.sign(by_std[0]).tolist() == [0, -1, 0, 0]
+
+
+def two_rooms():
+    """Replay is mostly of room 0 and seldom of room 1. Two rollouts leave a hall, each for one room, and stay."""
+    places, rooms = [0] * 11 + [1] * 5, np.eye(4, dtype=np.float32)
+    real = Replayed(jax.device_put(in_places(places, VECTORS)), rooms[:, np.tile(places, SHAPE[0])], VECTORS)
+    states = np.stack([rooms[:, [2, 2]], *[rooms[:, [0, 1]]] * 8])
+    discounts, weights = np.ones((2, 8, 2))
+    imagined = Imagined(states[:-1], states[-1], lambda x: x, discounts, weights, ReturnRange(0.0, 0.0))
+    return Curiosity.initial(VECTORS, 4), jax.jit(lambda curiosity: curiosity.updated(real, imagined, 1.0))
+
+
+def test_the_step_into_a_rare_state_is_preferred_until_all_is_known():
+    (curiosity, update), findings = two_rooms(), {}
+    for count in range(1, 3001):
+        findings[count] = update(curiosity)
+        curiosity = findings[count].curiosity
+    early, late = (np.diff(findings[count].pull.advantages[0])[0] for count in (100, 3000))
+    assert early > 0.2 and abs(late) < early / 4
+    assert findings[3000].novelty.max() < LEAST_NOVELTY < findings[100].novelty.max()
+
+
+def test_a_bonus_is_paid_on_arrival_less_its_mean():
+    class Linear(NamedTuple):
+        weight: float
+        trunk = None
+
+        def __call__(self, features, product):
+            return self.weight * features
+
+    states = jnp.log(jnp.array([1.0, 0.5, 0.25])).reshape(3, 1, 1)
+    imagined = Imagined(states[:2], states[2], lambda x: x, jnp.ones((2, 1)), None, None)
+    with patch("reverie.online.curiosity.first_products", lambda trunks, _: trunks):
+        returns, _ = appraised(Heads(Linear(1.0), Linear(0.0)), imagined, 0.1)
+    assert returns[:, 0] == pytest.approx([0.4 + DISCOUNT * LAMBDA * 0.15, 0.15])
 
 
 @cache

@@ -25,12 +25,12 @@ from reverie.core.trees import Packed
 from reverie.online.storm.learner import Batch
 from reverie.online.trainer import updated
 
-learner, state = learner_and_state(agent=sys.argv[1], batch_size=8, imagination_horizon=4, learning_rate=1e-2)
+learner, state = learner_and_state(agent=sys.argv[1], optimism="both", batch_size=8, learning_rate=1e-2)
 batch = random_batch(8)
 batch = Batch(batch, jax.tree.map(lambda x: x[:4], batch)._replace(memory={})) if sys.argv[1] == "storm" else batch
 found = []
 for mesh in map(mesh_of, (1, 2)):
-    arguments = replicated(Packed.of(state), mesh), batch, np.float32([1e-2, 1e-3, 0]), np.uint32([0, 1])
+    arguments = replicated(Packed.of(state), mesh), batch, np.float32([1e-2, 1e-3, 4, 0]), np.uint32([0, 1])
     update = compiled_in_place(lambda *arguments: updated(learner, mesh, *arguments)).lower(*arguments).compile()
     after, _, metrics = update(*arguments)
     weights = np.concatenate([np.ravel(x) for x in jax.tree.leaves(after.unpack().agent)])

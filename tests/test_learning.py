@@ -31,6 +31,10 @@ def test_pendulum(tmp_path):
     assert (final_returns("Pendulum-v1", range(5), tmp_path) >= -200).sum() >= 4
 
 
+def test_a_reward_that_random_actions_never_find(tmp_path):
+    assert final_returns("MountainCar-v0", [0], tmp_path, steps=50_000).min() >= -130
+
+
 def test_cartpole_swingup(tmp_path):
     assert final_returns("dmc/cartpole_swingup", range(3), tmp_path, steps=50_000, action_repeat=2).mean() >= 530
 

@@ -113,6 +113,22 @@ def test_the_frontier_keeps_the_most_novel_steps():
         assert dict(replay.snapshot())["frontier"][:, 0].tolist() == list(range(992, 352, -10))
 
 
+def test_the_frontier_forgets_what_replay_has_dropped():
+    with filled(20, rows=20) as replay:
+        note_novelty(replay, [0, 10], 1.0)
+        for number in range(20, 25):
+            replay.add(*row(number), BOTH)
+        note_novelty(replay, [15], 0.0)
+        assert dict(replay.snapshot())["frontier"][:, 0].tolist() == [12]
+
+
+def test_a_step_at_an_end_that_the_notes_leave_out_stays_in_the_frontier():
+    with filled(20) as replay:
+        for context, novelty in [(5, 1.0), (6, 0.0)]:
+            replay.refresh(Places(np.array([context]), np.array([1])), Notes({}, np.array([[novelty], [0.0]])))
+            assert dict(replay.snapshot())["frontier"].tolist() == [[7, 1, 1.0]]
+
+
 def test_endings():
     """A restart marks the row before it as truncated, unless that was terminal. A final row has no action."""
     with filled(2) as replay:

@@ -181,8 +181,8 @@ def test_a_schedule_given_as_code_is_used_and_must_be_given_again(tmp_path):
 
 def test_nested_spaces_in_bfloat16_train_resume_and_act(tmp_path):
     env = Nested()
-    options = QUICK | {"envs": 1, "image_size": 16, "precision": "bfloat16", "train_ratio": 32, "reach": "transition"}
-    reverie.train(env, out=tmp_path, steps=100, **options)
+    options = QUICK | {"envs": 1, "image_size": 16, "precision": "bfloat16", "train_ratio": 32}
+    reverie.train(env, out=tmp_path, steps=100, optimism="both", reach="transition", **options)
     run = reverie.resume(tmp_path, env=env, steps=150, **SILENT)
     for name in ("loss/pixels", "loss/decoder/arm/q", "loss/decoder/switches/1"):
         assert logged(run, name)[-1][1] < logged(run, name)[0][1]

@@ -15,6 +15,8 @@ from tasks import Catch, Nested
 from tiny import QUICK, SILENT, TINY
 
 import reverie
+from reverie.api.online import logs_for
+from reverie.core.codecs import Codecs
 from reverie import ReverieError
 from reverie.core.codecs import Codecs
 from reverie.online.logs import LoggedRows
@@ -98,6 +100,17 @@ def test_an_online_run_starts_from_logs_and_its_replay_trains_an_offline_one(tmp
     assert reverie.train_offline(run, out=tmp_path / "off", **QUICK_OFFLINE).data["steps"] == replay.num_steps
     with pytest.raises(ReverieError, match="does not have the shape"):
         reverie.train("Pendulum-v1", data=run, out=tmp_path / "other", **QUICK)
+
+
+def test_logs_with_images_need_not_show_the_bounds_of_their_vectors():
+    space = gym.spaces.Dict(image=gym.spaces.Box(0, 255, (16, 16, 3), np.uint8), q=gym.spaces.Box(-0.5, 0.5, (2,)))
+    observations = gym.vector.utils.batch_space(space, 20).sample()
+    data = {"observations": observations, "actions": np.arange(20) % 2, "rewards": np.ones(20)}
+    data["truncated"] = np.arange(20) % 10 == 9
+    assert logs_for(Codecs.of(space, gym.spaces.Discrete(2), 16), data, {}, 16)
+    space["q"] = gym.spaces.Box(-0.5, 0.5, (3,))
+    with pytest.raises(ReverieError, match="The logs observe"):
+        logs_for(Codecs.of(space, gym.spaces.Discrete(2), 16), data, {}, 16)
 
 
 @pytest.mark.slow

@@ -71,9 +71,8 @@ def logs_for(codecs: Codecs, data: DataLike, reading: Mapping[str, Any], image_s
     """Logs in the environment's own spaces, but that their images may have another size."""
     config, observations = logs.data_config(reading), codecs.observations
     dataset = logs.load(data, config, None if observations.cameras else observations.space, codecs.actions.space)
-    if (
-        found := Codecs.of(dataset.observation_space, codecs.actions.space, image_size).observations.layout
-    ) != observations.layout:
+    found = Codecs.of(dataset.observation_space, codecs.actions.space, image_size).observations.layout
+    if replace(found, gains=observations.layout.gains) != observations.layout:  # logs do not show their bounds
         raise ReverieError(f"The logs observe {found}, and the environment {observations.layout}. Give logs of it.")
     for leaf in (leaf for leaf in leaves(dataset.action_space, "action") if not leaf.classes):
         scale = Scale.of(leaf.of(codecs.actions.space))

@@ -10,7 +10,7 @@ from reverie.core.returns import ReturnRange
 from reverie.envs.stream import Step
 from reverie.online.algorithm import Scalar
 
-LEAST_CONTENT = 0.04
+LEAST_SHARE_OF_BETA = 0.04
 
 
 class Rewards(NamedTuple):
@@ -35,9 +35,9 @@ class Rewards(NamedTuple):
         One is small while the best reward seen is seldom earned, for then it is time to learn how. The other is 1/n
         if good and bad returns lie n of the largest rewards apart, as they do where rewards are dense.
         """
-        content = LEAST_CONTENT + (self.mean - self.low) / (self.high - self.low)
+        attainment = jnp.maximum(0, (self.mean - self.low) / (self.high - self.low))
         sparsity = jnp.minimum(1, 1 / self._spread(returns))
-        return jnp.where(self.high > self.low, jnp.minimum(jnp.maximum(LEAST_CONTENT, content), sparsity), 1)
+        return jnp.where(self.high > self.low, jnp.minimum(LEAST_SHARE_OF_BETA + attainment, sparsity), 1)
 
     def share_of_entropy(self, returns: ReturnRange) -> Scalar:
         """All of it, unless rewards differ and returns lie less than one of them apart."""

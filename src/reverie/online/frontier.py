@@ -32,6 +32,10 @@ class Frontier:
         steps = steps[np.argsort(-steps[:, 2], kind="stable")[:SLOTS]]
         self.steps = steps[steps[:, 2] > LEAST_NOVELTY]
 
+    def forget(self, oldest: np.ndarray) -> None:
+        """Each stream's `oldest` row is only ever context, so it and earlier ones would hold their slots for good."""
+        self.steps = self.steps[self.steps[:, 0] > oldest[self.steps[:, 1].astype(int)]]
+
     def draw(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Rows and streams for a batch of `size`. An empty slot gives none, so a lone step is not overused."""
         slots = rng.integers(SLOTS, size=size - fair_share(size))

@@ -44,10 +44,11 @@ class Places(NamedTuple):
 
 
 class Notes(NamedTuple):
-    """What an update found out about its sequences, as [time, batch, ...] from their first step."""
+    """What an update found out about its sequences, as [time, batch, ...]."""
 
     memory: Mapping[str, Any]
     novelty: Any = None
+    """This may leave out equally many steps at both ends."""
 
 
 class Tables(NamedTuple):
@@ -218,5 +219,7 @@ class Replay:
             if notes.memory:
                 self._tables.memory.write(places.window(self._length + 1)[1:], places.streams, notes.memory)
             if notes.novelty is not None:
-                self._frontier.update(places.rows + 1, places.streams, np.asarray(notes.novelty))
+                first_rows = places.rows + 1 + (self._length - len(notes.novelty)) // 2
+                self._frontier.update(first_rows, places.streams, np.asarray(notes.novelty))
+                self._frontier.forget(self._oldest)
         return self._tables

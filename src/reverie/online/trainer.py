@@ -54,9 +54,9 @@ def acted(
 def updated(
     algorithm: Algorithm[Any], mesh: Any, packed: Packed[Any], batch: Any, numbers: Array, draw: Array
 ) -> tuple[Packed[Any], Notes, Measurements]:
-    old, (*lean, progress) = packed.unpack(), numbers
+    old, (alpha, eta, beta, progress) = packed.unpack(), numbers
     with spread_over(mesh):
-        new, notes, metrics = algorithm.update(old, batch, Lean(*lean), progress, as_key(draw))
+        new, notes, metrics = algorithm.update(old, batch, Lean(alpha, eta, beta), progress, as_key(draw))
         state, measurements = if_finite(new._replace(workspace=None), old._replace(workspace=None), metrics)
         state = shared_out(state, None)._replace(workspace=shared_out(new.workspace, -1))
         notes = shared_out(jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), notes), None)

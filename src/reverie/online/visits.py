@@ -16,13 +16,13 @@ from reverie.online.vectors import vector_inputs
 BINS = 10
 """Over the range that an entry has shown so far."""
 WRAP = 16
-"""Bins are numbered modulo this, so that they stay in place when a range grows at one end."""
+"""Bins are numbered modulo this, so that they only widen when a range grows at one end, and are not renumbered."""
 PLANES = 16
 IMAGE_SIDE = 16
 MEMORY = 16
 """Frequencies are averaged over about the latest 1/MEMORY of all batches, so they follow replay as it grows."""
 STEPS_PER_BATCH = 8
-"""Turns frequencies into counts. It is the number of new steps per update under the default settings."""
+"""Turns frequencies into counts. The defaults take 4 to 8 new steps per update."""
 
 
 class Histograms(NamedTuple):
@@ -94,7 +94,7 @@ def bins(places: Array) -> Array:
 
 
 def entries(steps: Step, layout: ObservationLayout) -> Activations:
-    """The reward is one of them, so a rare reward is novel even in a familiar state."""
+    """The reward is one of them, so a rare reward can be novel even in a familiar state."""
     parts = [steps.reward[None]] + ([vector_inputs(steps.observation, layout)] if layout.vector_width else [])
     if layout.image:
         height, width, channels = layout.image

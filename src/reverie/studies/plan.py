@@ -51,6 +51,10 @@ class Task(Table):
     range: tuple[float, float] | None = None
     """The returns that are normalised to 0 and 1."""
 
+    @property
+    def files(self) -> list[str] | None:
+        return [self.data] if isinstance(self.data, str) else self.data
+
 
 class Scoring(Table):
     episodes: Count = 20
@@ -134,8 +138,7 @@ def read_plan(path: Path) -> Plan:
     plan.tasks = [Task(env=task) if isinstance(task, str) else task for task in plan.tasks]
     for task in tasks_of(plan):
         task.name = task.name or task.env
-        files = [task.data] if isinstance(task.data, str) else task.data
-        task.data = [str((path.parent / Path(file).expanduser()).resolve()) for file in files] if files else None
+        task.data = [str((path.parent / Path(file).expanduser()).resolve()) for file in task.files or ()] or None
     return plan
 
 
@@ -163,10 +166,23 @@ def cells_of(plan: Plan) -> list[Cell]:
         digest = digest_of(task.data) if task.data else None
         seeds = task.seeds or plan.seeds
         for variant, setting, options in checked_settings(plan, task, f"tasks[{index}]"):
-            rest = (options, task.data, collect, plan.scoring, plan.probe, digest)
             for seed in range(seeds) if isinstance(seeds, int) else seeds:
-                kwargs = task.env_kwargs | ({task.seed_kwarg: seed} if task.seed_kwarg else {})
-                cells.append(Cell(task.name, variant, setting, seed, plan.kind, task.env, kwargs, *rest))  # type: ignore[arg-type]
+                cell = Cell(
+                    task=task.name,
+                    variant=variant,
+                    setting=setting,
+                    seed=seed,
+                    kind=plan.kind,
+                    env=task.env,
+                    env_kwargs=task.env_kwargs | ({task.seed_kwarg: seed} if task.seed_kwarg else {}),
+                    options=options,
+                    data=task.files,
+                    collect=collect,
+                    scoring=plan.scoring,
+                    probe=plan.probe,
+                    data_digest=digest,
+                )
+                cells.append(cell)
             require_at_most(len(cells), MOST_RUNS, "runs", "The study")
     for name, count in Counter(cell.name.casefold() for cell in cells).most_common(1):
         if count > 1:

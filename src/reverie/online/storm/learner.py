@@ -135,7 +135,7 @@ class StormLearner:
         metrics |= report.metrics | {"actor_critic_gradient_norm": optax.tree.norm(gradients)}
         agent, optimisers, found = StormAgent(model, behaviour), (model_moments, moments), report.findings
         state = StormState(agent, statistics, slow_critic, report.return_range, optimisers, pending, found.curiosity)
-        return state, Notes({}, jax.tree.map(lambda x: jnp.pad(x, ((1, 0), (0, 0))), found.novelty)), metrics
+        return state, Notes({}, found.novelty), metrics
 
     def imagined_gradients(
         self,
