@@ -15,9 +15,8 @@ from tasks import Catch, Nested
 from tiny import QUICK, SILENT, TINY
 
 import reverie
-from reverie.api.online import logs_for
-from reverie.core.codecs import Codecs
 from reverie import ReverieError
+from reverie.api.online import logs_for
 from reverie.core.codecs import Codecs
 from reverie.online.logs import LoggedRows
 
@@ -160,6 +159,14 @@ def test_a_replay_of_nested_spaces_opens_as_the_steps_that_were_played(tmp_path)
     assert steps.observations["arm"]["grip"].tolist() == [x["arm"]["grip"] for x in seen[:-1]]
     np.testing.assert_allclose(steps.rewards, steps.actions["move"][:, 0], rtol=1e-6)
     assert steps.terminated.tolist() == [False] * 5 + [True]
+
+
+def test_a_model_says_if_its_run_was_still_exploring(tmp_path):
+    folder = shutil.copytree(FIXTURES / "storm", tmp_path / "run")
+    assert "exploration" not in repr(reverie.load_world_model(folder))
+    config = folder / "config.json"
+    config.write_text(config.read_text().replace('"steps": 60,', '"steps": 120,'))
+    assert "before the end of its exploration" in repr(reverie.load_world_model(folder))
 
 
 def test_a_finished_run_has_its_report(tmp_path):

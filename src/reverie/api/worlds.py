@@ -24,6 +24,8 @@ from reverie.offline.simulator import ModelSimulator
 from reverie.offline.storage import load_fitted
 from reverie.online.storm.predictor import StormPredictor
 from reverie.runs.folder import RunFolder
+from reverie.runs.metrics import read_metrics
+from reverie.runs.words import leaning_of
 from reverie.storage import Location
 from reverie.worlds.model import LearnedWorld, Provenance
 
@@ -80,7 +82,6 @@ def latent_world(folder: RunFolder, stored: Mapping[str, Any]) -> LearnedWorld:
         codec = Codecs.of(data.observation_space, data.action_space, options["image_size"]).observations
         return codec.encode_batch(jax.tree.map(lambda x: x[-1000:], data.episodes.starts))
 
-    provenance = Provenance(
-        options["optimism"], time_limit(stored) or inferred_horizon(data)[0], CONTEXT, starts, lambda: data
-    )
+    horizon, leaning = time_limit(stored) or inferred_horizon(data)[0], leaning_of(options, read_metrics(folder))
+    provenance = Provenance(options["optimism"], horizon, CONTEXT, starts, lambda: data, leaning)
     return LearnedWorld(predictor, policy.codecs, provenance)

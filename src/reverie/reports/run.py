@@ -12,7 +12,7 @@ from reverie.figures import add_legend, colour, panels
 from reverie.reports.page import Page, number
 from reverie.runs.folder import RunFolder
 from reverie.runs.verdicts import CLONES, Verdict, candidates_in
-from reverie.runs.words import AGENT_TITLES, in_time, preset_line
+from reverie.runs.words import AGENT_TITLES, in_time, leaning_of, preset_line
 from reverie.worlds.comparison import Comparison
 from reverie.worlds.pictures import film_strips, trajectories
 
@@ -82,7 +82,7 @@ def run_page(
         page.tables["evaluations"] = pd.DataFrame(evaluations)
     add_losses(page, rows)
     if comparison:
-        add_predictions(page, comparison, stored)
+        add_predictions(page, comparison, stored, rows)
     if fits:
         add_ensemble(page, rows, fits)
     if folder.is_probed:
@@ -161,7 +161,7 @@ def add_losses(page: Page, rows: Rows) -> None:
     page.figure(figure, "Each is the mean over the updates since the row before.")
 
 
-def add_predictions(page: Page, comparison: Comparison, stored: Mapping[str, Any]) -> None:
+def add_predictions(page: Page, comparison: Comparison, stored: Mapping[str, Any], rows: Rows) -> None:
     page.heading("Real against imagined")
     source = (
         "logged steps that no model was trained on"
@@ -169,10 +169,8 @@ def add_predictions(page: Page, comparison: Comparison, stored: Mapping[str, Any
         else "the latest replay, which the model was trained on"
     )
     page.text(f"The model is shown the start of a rollout and then only its actions. The rollouts are from {source}.")
-    if stored["options"].get("optimism") in ("dynamics", "both"):
-        page.text(
-            "This model was trained with optimism about its dynamics, so it leans towards high reward on purpose."
-        )
+    if leaning := leaning_of(stored["options"], rows):
+        page.text(f"This model may predict too much reward. It was {leaning}.")
     if comparison.layout.image:
         page.figure(film_strips(comparison), "Two rollouts. Step 0 is the last frame that the model saw.")
     page.figure(trajectories(comparison), "A colour is one rollout.")

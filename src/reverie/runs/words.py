@@ -1,6 +1,7 @@
 """Figures and settings, put into words."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 AGENT_TITLES = {"dreamer": "DreamerV3", "storm": "STORM"}
 
@@ -32,6 +33,15 @@ def column_list(columns: Mapping[str, Sequence[str]]) -> str:
 def preset_line(preset: str | None, departures: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
     changes = ", ".join(f"{name} {values['used']} (not {values['preset']})" for name, values in departures.items())
     return {"preset": f"{preset}, except {changes}" if changes else preset or ""}
+
+
+def leaning_of(options: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> str:
+    """Why the world model of a run with these rows of metrics may predict too much reward, if it may."""
+    if options.get("optimism") in ("dynamics", "both"):
+        return "trained with optimism about its dynamics"
+    if options.get("optimism") == "reward" and (not rows or rows[-1]["step"] < options["steps"]):
+        return "saved before the end of its exploration, which replays rare rewards more often than they occur"
+    return ""
 
 
 def last_line(text: str) -> str:

@@ -38,6 +38,8 @@ class Provenance(NamedTuple):
     """How many steps before an observation the model should be shown."""
     starts: Callable[[], Observations]
     data: Callable[[], Dataset]
+    leaning: str = ""
+    """Why it may predict too much reward."""
 
 
 class LearnedWorld:
@@ -48,8 +50,8 @@ class LearnedWorld:
         self.predictor, self._provenance = jax.device_put(Packed.of(predictor)), provenance
 
     def __repr__(self) -> str:
-        leaning = ", trained with dynamics optimism" if self.optimism in ("dynamics", "both") else ""
-        return f"LearnedWorld({self.codecs.observations.layout}{leaning})"
+        leaning = self._provenance.leaning
+        return f"LearnedWorld({self.codecs.observations.layout}{leaning and ', '}{leaning})"
 
     @cached_property
     def starts(self) -> Observations:
