@@ -70,5 +70,5 @@ def compare(case, arguments, theirs, ours):
     fastest_peer = min((median(seconds[label]) for label in peers), default=None)
     for label, times in seconds.items():
         ratio = f"{fastest_peer / median(times):.2f}x" if fastest_peer else ""
-        spread = f"{median(times):.3f} ({min(times):.3f} to {max(times):.3f})"
+        spread = f"{median(times):#.3g} ({min(times):#.3g} to {max(times):#.3g})"
         print(f"| {case} | {label} | {first[label]:.0f} | {spread} | {ratio} |", flush=True)
