@@ -113,10 +113,18 @@ def test_equal_rewards_leave_the_whole_weight_until_an_episode_ends():
 def test_entropy_gives_way_only_while_returns_lie_less_than_a_reward_apart(scale, spread, entropy_weight):
     policy = action_distribution(ActionLayout(classes=(4,)), None, jnp.zeros((4, 1)), None)
     returns, nothing = ReturnRange(0.0, spread * scale), jnp.zeros(1)
-    pull = Pull(nothing, 0.0, paid(1 / 16, scale).share_of_entropy(returns))
+    pull = Pull(nothing, 0.0, paid(1 / 16, scale).share_of_entropy(returns), 1.0)
     weight = -actor_loss(nothing, policy, jnp.eye(4, 1), entropy_weight, pull)[0] / np.log(4)
     assert weight == pytest.approx(min(entropy_weight, max(LEAST_ENTROPY_WEIGHT, spread * entropy_weight)), rel=1e-3)
     assert paid(0).share_of_entropy(returns) == 1
+
+
+@given(st.floats(1e-3, 0.5), st.floats(0, 50))
+def test_small_rewards_weigh_the_same_at_any_scale(scale, spread):
+    returns = ReturnRange(0.0, spread * scale)
+    advantage = paid(1 / 16, scale).gain(returns) * scale / returns.scale
+    assert advantage == pytest.approx(1 / max(2, spread), rel=1e-3)
+    assert paid(1 / 16, -scale).gain(returns) == paid(1 / 16).gain(returns) == pytest.approx(1)
 
 
 def test_beta_is_gone_before_the_budget_ends():

@@ -1,4 +1,4 @@
-"""How much unfamiliar states and entropy should weigh, given what the task has paid so far. No rule here has a unit."""
+"""How much the task, unfamiliar states and entropy should each weigh, given what the task has paid so far."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from reverie.envs.stream import Step
 from reverie.online.algorithm import Scalar
 
 LEAST_SHARE_OF_BETA = 0.04
+LEAST_FLOOR = 1e-3
+"""Below this, the errors of the model's predictions would be magnified too."""
 
 
 class Rewards(NamedTuple):
@@ -43,6 +45,19 @@ class Rewards(NamedTuple):
         """All of it, unless rewards differ and returns lie less than one of them apart."""
         return jnp.where(self.high > self.low, jnp.minimum(1, self._spread(returns)), 1)
 
+    def gain(self, returns: ReturnRange) -> Scalar:
+        """What the task's advantages are multiplied by, if its rewards are small.
+
+        They were divided by max(1, S), whose 1 this lowers to twice the largest reward. Costs alone are not magnified:
+        they would keep the agent from finding what is worth them.
+        """
+        floor = jnp.where(self.high > 0, jnp.clip(2 * self._largest, LEAST_FLOOR, 1), 1)
+        return returns.scale / jnp.maximum(floor, returns.high - returns.low)
+
+    @property
+    def _largest(self) -> Scalar:
+        return jnp.maximum(self.high, -self.low)
+
     def _spread(self, returns: ReturnRange) -> Scalar:
         """From bad to good returns, in units of the largest reward."""
-        return jnp.abs(returns.high - returns.low) / jnp.maximum(self.high, -self.low)
+        return jnp.abs(returns.high - returns.low) / self._largest

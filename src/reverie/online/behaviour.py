@@ -29,6 +29,8 @@ class Pull(NamedTuple):
     """Those of the bonus, times `weight`."""
     weight: Float[Array, " *time"]
     share_of_entropy: Float[Array, " *time"]
+    gain: Float[Array, " *time"]
+    """Of the task's advantages."""
 
 
 def actor_loss(
@@ -38,7 +40,7 @@ def actor_loss(
     if pull:
         least = jnp.minimum(entropy_weight, LEAST_ENTROPY_WEIGHT)
         entropy_weight = jnp.maximum(least, pull.share_of_entropy * entropy_weight)
-        plain = actor_loss(advantages + pull.advantages, policy, action, entropy_weight, None)
+        plain = actor_loss(pull.gain * advantages + pull.advantages, policy, action, entropy_weight, None)
         return plain + SATURATION_WEIGHT * pull.weight * saturation(policy)
     return -advantages * policy.log_prob(action) - entropy_weight * policy.entropy()
 

@@ -97,8 +97,8 @@ class Curiosity(NamedTuple):
         metrics = {"optimism/bonus": mean_bonus, "optimism/beta": weight}
         metrics["optimism/bonus_gradient_norm"] = optax.tree.norm(gradients)
         state = Curiosity(visits, self.weights + changes, optimiser, mean_bonus, return_range, rewards)
-        share_of_entropy = rewards.share_of_entropy(imagined.return_range)
-        pull = Pull(weight * advantages, jnp.full(len(returns), weight), jnp.full(len(returns), share_of_entropy))
+        factors = weight, rewards.share_of_entropy(imagined.return_range), rewards.gain(imagined.return_range)
+        pull = Pull(weight * advantages, *(jnp.full(len(returns), factor) for factor in factors))
         return Findings(state, pull, bonus * (beta > 0), metrics)
 
 
