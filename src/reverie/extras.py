@@ -7,7 +7,8 @@ from reverie.errors import ReverieError
 
 def require_extra(module: str, extra: str) -> None:
     if importlib.util.find_spec(module) is None:
+        also = " && pip install --no-deps dm-control" * (extra == "dmc")
         raise ReverieError(
             f"This needs {module}, which comes with the extra '{extra}'. "
-            f"In Reverie's folder, run: pip install '.[{extra}]' (or, if make set it up: make extras)"
+            f"In Reverie's folder, run: pip install '.[{extra}]'{also} (if make set it up, use .venv/bin/pip)"
         )
