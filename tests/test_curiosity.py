@@ -122,9 +122,10 @@ def test_entropy_gives_way_only_while_returns_lie_less_than_a_reward_apart(scale
 @given(st.floats(1e-3, 0.5), st.floats(0, 50))
 def test_small_rewards_weigh_the_same_at_any_scale(scale, spread):
     returns = ReturnRange(0.0, spread * scale)
-    advantage = paid(1 / 16, scale).gain(returns) * scale / returns.scale
+    advantage = paid(1 / 16, scale).gain(returns, 0.0) * scale / returns.scale
     assert advantage == pytest.approx(1 / max(2, spread), rel=1e-3)
-    assert paid(1 / 16, -scale).gain(returns) == paid(1 / 16).gain(returns) == pytest.approx(1)
+    assert paid(1 / 16, -scale).gain(returns, 0.0) == paid(1 / 16).gain(returns, 0.0) == pytest.approx(1)
+    assert paid(1 / 16, scale).gain(returns, 1.0) == 1
 
 
 def test_beta_is_gone_before_the_budget_ends():

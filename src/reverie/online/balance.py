@@ -45,14 +45,15 @@ class Rewards(NamedTuple):
         """All of it, unless rewards differ and returns lie less than one of them apart."""
         return jnp.where(self.high > self.low, jnp.minimum(1, self._spread(returns)), 1)
 
-    def gain(self, returns: ReturnRange) -> Scalar:
+    def gain(self, returns: ReturnRange, beta: Scalar) -> Scalar:
         """What the task's advantages are multiplied by, if its rewards are small.
 
         They were divided by max(1, S), whose 1 this lowers to twice the largest reward. Costs alone are not magnified:
-        they would keep the agent from finding what is worth them.
+        they would keep the agent from finding what is worth them. So would a small reward that is easy to earn, and
+        the gain therefore sets in only as β falls from 1 to 0.
         """
         floor = jnp.where(self.high > 0, jnp.clip(2 * self._largest, LEAST_FLOOR, 1), 1)
-        return returns.scale / jnp.maximum(floor, returns.high - returns.low)
+        return (returns.scale / jnp.maximum(floor, returns.high - returns.low)) ** jnp.maximum(0, 1 - beta)
 
     @property
     def _largest(self) -> Scalar:

@@ -97,7 +97,7 @@ class Curiosity(NamedTuple):
         metrics = {"optimism/bonus": mean_bonus, "optimism/beta": weight}
         metrics["optimism/bonus_gradient_norm"] = optax.tree.norm(gradients)
         state = Curiosity(visits, self.weights + changes, optimiser, mean_bonus, return_range, rewards)
-        factors = weight, rewards.share_of_entropy(imagined.return_range), rewards.gain(imagined.return_range)
+        factors = weight, rewards.share_of_entropy(imagined.return_range), rewards.gain(imagined.return_range, beta)
         pull = Pull(weight * advantages, *(jnp.full(len(returns), factor) for factor in factors))
         return Findings(state, pull, bonus * (beta > 0), metrics)
 
