@@ -45,7 +45,7 @@ class Remote:
         assert self.process.stdout
         try:
             result, error = pickle.load(self.process.stdout)
-        except (EOFError, pickle.UnpicklingError):
+        except EOFError, pickle.UnpicklingError:
             raise ReverieError(
                 f"A worker process died with status {self.process.wait()}. Check its output, and the free memory."
             ) from None

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import ml_dtypes
 import numpy as np
@@ -17,8 +17,8 @@ import numpy as np
 from reverie.errors import ReverieError, WriteError
 from reverie.limits import LARGEST_JSON, require_at_most, require_memory
 
-Location: TypeAlias = str | PathLike[str]
-Group: TypeAlias = Mapping[str, np.ndarray] | Iterable[tuple[str, np.ndarray]]
+type Location = str | PathLike[str]
+type Group = Mapping[str, np.ndarray] | Iterable[tuple[str, np.ndarray]]
 """Named arrays. Pairs are made one at a time, as they are written."""
 
 FORMAT_VERSION = 1
@@ -119,7 +119,7 @@ class Stored(Mapping[str, np.ndarray]):
     def __init__(self, archive: Mapping[str, np.ndarray], path: Path, prefix: str = "") -> None:
         self._archive, self._path, self._prefix = archive, path, prefix
 
-    def group(self, name: str) -> "Stored":
+    def group(self, name: str) -> Stored:
         return Stored(self._archive, self._path, f"{self._prefix}{name}/")
 
     def __getitem__(self, name: str) -> np.ndarray:

@@ -20,7 +20,7 @@ def record_of(source: EnvSource) -> Record:
     """Code, and keywords that JSON would alter, are not recorded and must be given again."""
     try:
         storable = json.loads(json.dumps(source.kwargs, allow_nan=False)) == source.kwargs
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         storable = False
     return {"name": source.name, "is_id": is_plain_id(source.env), "kwargs": source.kwargs if storable else None}
 

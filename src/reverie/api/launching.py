@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial, wraps
 from inspect import signature
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from reverie.api.env_records import recorded_id, recorded_kwargs
 from reverie.api.policies import save_policy
@@ -18,8 +18,6 @@ from reverie.runs.loop import Cadence, Evaluator, Loop, Work
 from reverie.runs.metrics import Callback
 from reverie.runs.mirrors import weights_and_biases
 from reverie.storage import Location, parse_versioned, read_document, read_toml
-
-Call = TypeVar("Call", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Audience:
             require_extra("wandb", "wandb")
 
     @classmethod
-    def taken_from(cls, options: dict[str, Any]) -> "Audience":
+    def taken_from(cls, options: dict[str, Any]) -> Audience:
         return cls(**{name: options.pop(name) for name in cls.__annotations__ if name in options})
 
 
@@ -79,7 +77,7 @@ def blind_to_the_world(callback: Callback) -> Callback:
     return call
 
 
-def configurable(function: Call) -> Call:
+def configurable[Call: Callable[..., Any]](function: Call) -> Call:
     """Lets the file that `config` names stand in for any argument that is not given."""
 
     @wraps(function)

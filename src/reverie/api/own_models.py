@@ -1,19 +1,19 @@
 """A user's own world model: finding it, and checking it before anything is trained."""
 
-import inspect
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from reverie.core.options import signature
 from reverie.envs.source import import_attribute
 from reverie.errors import ReverieError
 from reverie.online.world_model import Task, WorldModel
 
-ModelFactory: TypeAlias = Callable[[Task, np.random.Generator], WorldModel[Any]]
+type ModelFactory = Callable[[Task, np.random.Generator], WorldModel[Any]]
 
 METHODS = [name for name in vars(WorldModel) if not name.startswith("_")]
 PROBE_BATCH = 7
@@ -25,7 +25,7 @@ def own_model(agent: Any) -> ModelFactory | None:
         return None
     factory: Any = import_attribute(agent) if isinstance(agent, str) else agent
     try:
-        inspect.signature(factory).bind("task", "rng")
+        signature(factory).bind("task", "rng")
     except TypeError:
         name = agent if isinstance(agent, str) else getattr(agent, "__name__", f"this {type(agent).__name__}")
         raise ReverieError(f"The agent cannot be {name}. Give a class or function that takes (task, rng).") from None

@@ -10,7 +10,7 @@ from reverie.runs.words import aligned, column_list, in_bytes, in_time, last_lin
 Result = tuple[dict[str, Any], str]
 
 
-def summarised(run: "reverie.Run") -> Result:
+def summarised(run: reverie.Run) -> Result:
     summary = run.summary()
     text = "{run}: {steps:,} steps and {updates:,} updates in {seconds:,.0f} s".format(**summary)
     if summary.get("imagined_return") is not None:

@@ -25,7 +25,7 @@ class Parser(argparse.ArgumentParser):
 def json_object(text: str) -> dict[str, Any]:
     try:
         return dict(json.loads(text).items())
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         raise argparse.ArgumentTypeError(f"""{text} is not a JSON object such as '{{"g": 9.8}}'""") from None
 
 

@@ -199,7 +199,7 @@ class Scale(NamedTuple):
     is_open: np.ndarray
 
     @classmethod
-    def of(cls, box: spaces.Box) -> "Scale":
+    def of(cls, box: spaces.Box) -> Scale:
         (below, above), low, high = open_ends(box), box.low.astype(np.float64), box.high.astype(np.float64)
         is_open, origin = below | above, np.where(below, np.where(above, 0, high), low)
         return cls(
@@ -290,6 +290,6 @@ class Codecs(NamedTuple):
         return scores.astype(np.float32)
 
     @classmethod
-    def of(cls, observation_space: Any, action_space: Any, image_size: int = 64, from_logs: bool = False) -> "Codecs":
+    def of(cls, observation_space: Any, action_space: Any, image_size: int = 64, from_logs: bool = False) -> Codecs:
         actions = ActionCodec(action_space)
         return cls(ObservationCodec(observation_space, image_size, from_logs, sum(actions.layout.classes)), actions)

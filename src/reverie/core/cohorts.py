@@ -16,7 +16,7 @@ import jax.numpy as jnp
 
 from reverie.core.compilation import compiled_in_place
 
-_cohort: ContextVar["Cohort | None"] = ContextVar("cohort", default=None)
+_cohort: ContextVar[Cohort | None] = ContextVar("cohort", default=None)
 
 
 class SharedUpdate:

@@ -4,8 +4,6 @@ Both stages can be computed at the lower of their two resolutions, with the four
 channels and a 3x3 kernel that is a fixed linear map of the 5x5 one. Parameters and gradients are unchanged.
 """
 
-from typing import TypeAlias
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -14,7 +12,7 @@ from jaxtyping import Array, Float
 
 from reverie.core.layers import Rng, constant, initial_kernel
 
-Images: TypeAlias = Float[Array, "batch height width channels"]
+type Images = Float[Array, "batch height width channels"]
 
 # TAPS[p, c, q, k] is 1 where tap k, applied at pixel p of a cell, reads pixel q of neighbouring cell c.
 TAPS = np.stack([np.eye(6, 5, -pixel, np.float32).reshape(3, 2, 5) for pixel in range(2)])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from reverie.core.layers import Activations, sigmoid, split_rows, with_value
 from reverie.core.layouts import ActionLayout
 
-PerExample: TypeAlias = Float[Array, " batch"]
+type PerExample = Float[Array, " batch"]
 UNIFORM_MIX = 0.01
 """The uniform share of every latent variable, which keeps its KL finite."""
 
@@ -72,7 +72,7 @@ class Categorical(eqx.Module):
     def entropy(self) -> PerExample:
         return -jnp.sum(self.probs * self.log_probs, (0, 1))
 
-    def kl(self, other: "Categorical") -> PerExample:
+    def kl(self, other: Categorical) -> PerExample:
         return jnp.sum(self.probs * (self.log_probs - other.log_probs), (0, 1))
 
     def straight_through(self, value: Activations) -> Activations:

@@ -2,14 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-
-State = TypeVar("State")
 
 
 @jax.tree_util.register_dataclass
@@ -24,7 +21,7 @@ class Measurements:
         return dict(zip(self.names, np.asarray(self.values).tolist(), strict=True))
 
 
-def if_finite(new: State, old: State, metrics: Mapping[str, Array]) -> tuple[State, Measurements]:
+def if_finite[State](new: State, old: State, metrics: Mapping[str, Array]) -> tuple[State, Measurements]:
     """`new`, or `old` unless all `metrics`, among them the norm of every gradient, are finite."""
     values = jnp.stack([jnp.asarray(value, jnp.float32) for value in metrics.values()])
     is_finite = jnp.isfinite(values).all()

@@ -7,7 +7,7 @@ Weights are float32 and are cast to the dtype of the input.
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,8 +17,8 @@ from jaxtyping import Array, Float
 
 from reverie.core.sharding import shared_out
 
-Activations: TypeAlias = Float[Array, "features batch"]
-Rng: TypeAlias = np.random.Generator | None
+type Activations = Float[Array, "features batch"]
+type Rng = np.random.Generator | None
 """Draws initial weights on the host, which needs no compilation. None leaves kernels zero, for loading into."""
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Observations: TypeAlias = dict[str, Any]
+type Observations = dict[str, Any]
 """Encoded observations, batch first: "reals" (float32), "classes" (int32) and "image" (uint8), where present."""
 
-Matrix: TypeAlias = Any
+type Matrix = Any
 """[batch, width], in NumPy or in JAX. What takes one works with both, so it can run inside compiled code."""
 
 

@@ -7,17 +7,19 @@ import ast
 import difflib
 import inspect
 import math
+from annotationlib import Format
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import Field, asdict, fields
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 import msgspec
 
 from reverie.errors import ReverieError
 
-Config = TypeVar("Config")
+signature = partial(inspect.signature, annotation_format=Format.STRING)
+"""For a user's function, whose annotations may name what only a type checker imports."""
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Natural = Annotated[int, msgspec.Meta(ge=0)]
@@ -99,7 +101,7 @@ def checked_fields(declared: Iterable[Field], options: Mapping[str, Any]) -> dic
     return {name: checked(name, value, kinds[name]) for name, value in options.items()}
 
 
-def from_options(config: type[Config], options: Mapping[str, Any]) -> Config:
+def from_options[Config](config: type[Config], options: Mapping[str, Any]) -> Config:
     """Build `config`, giving each option to the section that declares it."""
     values = checked_options(config, options)
 

@@ -49,10 +49,10 @@ class ReturnRange(eqx.Module):
     low: Float[Array, ""]
     high: Float[Array, ""]
 
-    def updated(self, returns: Array, rate: float = 0.01) -> "ReturnRange":
+    def updated(self, returns: Array, rate: float = 0.01) -> ReturnRange:
         return self.towards(-upper_percentile(-returns, 0.05), upper_percentile(returns, 0.05), rate)
 
-    def towards(self, low: Array, high: Array, rate: float = 0.01) -> "ReturnRange":
+    def towards(self, low: Array, high: Array, rate: float = 0.01) -> ReturnRange:
         return ReturnRange(self.low + rate * (low - self.low), self.high + rate * (high - self.high))
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,7 +10,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from reverie.errors import ReverieError
 
-Tree = TypeVar("Tree")
 AXIS = "batch"
 
 
@@ -20,7 +19,7 @@ def mesh_of(devices: int) -> Mesh | None:
     return Mesh(np.array(jax.local_devices()[:devices]), (AXIS,)) if devices > 1 else None
 
 
-def replicated(tree: Tree, mesh: Mesh | None) -> Tree:
+def replicated[Tree](tree: Tree, mesh: Mesh | None) -> Tree:
     return jax.device_put(tree, mesh and NamedSharding(mesh, PartitionSpec()))
 
 
@@ -38,7 +37,7 @@ def is_spread() -> bool:
     return not jax.sharding.get_abstract_mesh().empty
 
 
-def shared_out(tree: Tree, axis: int | None) -> Tree:
+def shared_out[Tree](tree: Tree, axis: int | None) -> Tree:
     """Within `spread_over`, each device takes a part of that `axis` of every array, or for None all of it.
 
     The compiler carries this on through most operations, but not through merging time and batch into one axis.
@@ -54,6 +53,6 @@ def shared_out(tree: Tree, axis: int | None) -> Tree:
     return jax.tree.map(constrained, tree)
 
 
-def by_row(sequences: Tree) -> Tree:
+def by_row[Tree](sequences: Tree) -> Tree:
     """[time, batch, ...] as [time x batch, ...]."""
     return shared_out(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), sequences), 0)

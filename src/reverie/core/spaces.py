@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from operator import getitem
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -13,7 +13,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from reverie.errors import ReverieError
 from reverie.limits import MOST_ENTRIES, require_at_most, require_shallow
 
-Path: TypeAlias = tuple[str | int, ...]
+type Path = tuple[str | int, ...]
 
 MASK = "action_mask"
 """The key, in an observation or in a step's info, of the discrete actions that may be taken."""
@@ -121,7 +121,7 @@ def box_within(leaf: Leaf, bounds: Any) -> spaces.Box:
     if any(np.size(bound) not in (1, leaf.size) for bound in bounds):
         raise ReverieError(f"The action has {leaf.size} entries. Give each of action_bounds 1 or {leaf.size}.")
     low, high = (np.resize(bound, box.shape) for bound in bounds)
-    if not (np.isfinite([low, high]).all() and (low < high).all()):
+    if not (np.isfinite(low).all() and np.isfinite(high).all() and (low < high).all()):
         raise ReverieError(f"action_bounds cannot be {bounds}. Give the low end and then a greater high end.")
     return spaces.Box(low.astype(box.dtype), high.astype(box.dtype), dtype=box.dtype)
 
@@ -178,4 +178,5 @@ def stored_spaces(header: Mapping[str, Any]) -> tuple[Any, Any]:
 
 
 def batched(space: spaces.Space, members: Sequence[Any]) -> Any:
-    return concatenate(space, members, create_empty_array(space, len(members)))
+    empty: Any = create_empty_array(space, len(members))
+    return concatenate(space, members, empty)

@@ -1,11 +1,11 @@
 """How logs are read."""
 
 from dataclasses import dataclass, fields
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from reverie.core.options import Bounds, Count
 
-Role: TypeAlias = Literal[
+Role = Literal[
     "observations",
     "next_observations",
     "actions",
@@ -19,7 +19,7 @@ Role: TypeAlias = Literal[
     "stream",
     "time",
 ]
-Alignment: TypeAlias = Literal["departure", "arrival", "mixed"]
+Alignment = Literal["departure", "arrival", "mixed"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -151,7 +151,7 @@ class Dataset:
             (endings != Ending.NONE) & ~terminated,
         )
 
-    def subsample(self, transitions: int, seed: int = 0) -> "Dataset":
+    def subsample(self, transitions: int, seed: int = 0) -> Dataset:
         """So many steps, drawn uniformly without replacement. The episodes' start states and returns are kept."""
         transitions = checked("transitions", transitions, Count)
         if transitions > self.num_steps:
@@ -159,7 +159,7 @@ class Dataset:
         rng = np.random.default_rng(checked("seed", seed, Seed))
         return self.only(np.sort(rng.choice(self.num_steps, transitions, replace=False)))
 
-    def head(self, rows: int) -> "Dataset":
+    def head(self, rows: int) -> Dataset:
         """The first steps, as if the log had stopped there."""
         if checked("rows", rows, Count) >= self.num_steps:
             return self
@@ -169,15 +169,15 @@ class Dataset:
         head.endings[-1] = head.endings[-1] or Ending.UNFINISHED
         return head.recounted()
 
-    def with_rewards(self, rewards: np.ndarray) -> "Dataset":
+    def with_rewards(self, rewards: np.ndarray) -> Dataset:
         relabelled = replace(self, rewards=rewards.astype(np.float32), has_rewards=True)
         return relabelled.recounted() if self.is_connected else relabelled
 
-    def recounted(self) -> "Dataset":
+    def recounted(self) -> Dataset:
         """With the episodes that the steps make up."""
         return replace(self, episodes=episodes_of(self.pool, self.origins, self.rewards, self.endings))
 
-    def only(self, steps: np.ndarray) -> "Dataset":
+    def only(self, steps: np.ndarray) -> Dataset:
         origins, successors = self.origins[steps], self.successors[steps]
         used = np.union1d(origins, successors[successors != UNKNOWN])
         return replace(

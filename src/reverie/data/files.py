@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import pandas as pd
@@ -27,8 +27,8 @@ from reverie.data.sources import HDF5, JSON_LINES, PARQUET, SUFFIXES, TEXT, memb
 from reverie.errors import ReverieError
 from reverie.storage import Location, replacing
 
-Source: TypeAlias = Location | pd.DataFrame | Mapping[str, Any] | Dataset
-DataLike: TypeAlias = Source | Sequence[Source]
+type Source = Location | pd.DataFrame | Mapping[str, Any] | Dataset
+type DataLike = Source | Sequence[Source]
 
 
 def listed(data: DataLike) -> list[Any]:

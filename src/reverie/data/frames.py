@@ -22,11 +22,11 @@ class Frames:
     dtype = np.dtype(np.uint8)
 
     @classmethod
-    def of(cls, source: Any) -> "Frames":
+    def of(cls, source: Any) -> Frames:
         return source if isinstance(source, Frames) else cls([source], np.arange(source.shape[0]))
 
     @classmethod
-    def joined(cls, parts: Sequence[Any]) -> "Frames":
+    def joined(cls, parts: Sequence[Any]) -> Frames:
         sources: list[Any] = []
         rows, offset = [], 0
         for part in map(cls.of, parts):

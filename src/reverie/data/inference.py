@@ -79,7 +79,7 @@ def leaf_arrays(arrays: Any, space: spaces.Space, root: str) -> Iterator[tuple[L
         try:
             values = leaf.of(arrays)
             values = values.reshape(len(values), *leaf.space.shape)
-        except (LookupError, TypeError, ValueError, AttributeError):
+        except LookupError, TypeError, ValueError, AttributeError:
             raise ReverieError(
                 f"The logged {root} '{leaf.name}' is missing or does not have the shape of {leaf.space}. "
                 "Correct the declared space."

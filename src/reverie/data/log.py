@@ -45,13 +45,13 @@ class Log:
         place = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
         raise ReverieError(f"{self.source}, {place}: {problem}")
 
-    def only(self, rows: np.ndarray) -> "Log":
+    def only(self, rows: np.ndarray) -> Log:
         return replace(self, arrays=take(self.arrays, rows), lines=None if self.lines is None else self.lines[rows])
 
-    def noting(self, note: str) -> "Log":
+    def noting(self, note: str) -> Log:
         return replace(self, notes=(*self.notes, note))
 
-    def with_arrays(self, **arrays: Any) -> "Log":
+    def with_arrays(self, **arrays: Any) -> Log:
         return replace(self, arrays={**self.arrays, **arrays})  # type: ignore[dict-item]
 
 

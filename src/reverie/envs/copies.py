@@ -82,7 +82,7 @@ def two_values(result: Any) -> Any:
 def one_number(name: str, value: Any) -> float:
     try:
         number = float(np.asarray(value).item())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         number = math.nan
     if not abs(number) <= 3.4e38:
         raise ReverieError(f"The environment returned the {name} {value!r}. It must be one finite number.")

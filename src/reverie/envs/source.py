@@ -1,7 +1,6 @@
 """Everything that can name an environment, turned into Gymnasium environments."""
 
 import importlib
-import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -9,11 +8,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from reverie.core.options import suggestion
+from reverie.core.options import signature, suggestion
 from reverie.core.spaces import MASK
 from reverie.envs.batch import Envs
 from reverie.envs.config import SUITE_OPTIONS, EnvConfig
@@ -25,7 +24,7 @@ from reverie.processes import available_cores
 if TYPE_CHECKING:
     from reverie.envs.pure import PureEnv
 
-EnvLike: TypeAlias = str | gym.Env | gym.vector.VectorEnv | Callable[..., Any]
+type EnvLike = str | gym.Env | gym.vector.VectorEnv | Callable[..., Any]
 
 PURE_SUITES = ("gymnax", "brax")
 
@@ -85,7 +84,7 @@ class FiveValues(gym.Wrapper):
         return five_values(self.env.step(action))
 
 
-def open_registered(source: "EnvSource", specs: Mapping[str, Any], count: int) -> Any:
+def open_registered(source: EnvSource, specs: Mapping[str, Any], count: int) -> Any:
     """For another process, which lacks the ids that the user's script has registered."""
     gym.registry.update(specs)
     return source.open(count)
@@ -104,17 +103,17 @@ class EnvSource:
         if self.is_instance and self.kwargs:
             raise ReverieError("env_kwargs cannot reach an environment that is already made. Pass its id or factory.")
 
-    def presented(self, config: EnvConfig) -> "EnvSource":
+    def presented(self, config: EnvConfig) -> EnvSource:
         return EnvSource(self.env, config, self.kwargs)
 
-    def rendering(self) -> "EnvSource":
+    def rendering(self) -> EnvSource:
         """The same environment, told to draw pictures if it is one that must be."""
         creator: Any = self.env
         if isinstance(creator, str):
             factory = import_attribute(creator) if ":" in creator else None
             creator = factory or getattr(gym.registry.get(creator.rpartition(":")[2]), "entry_point", None)
             creator = gym.envs.registration.load_env_creator(creator) if isinstance(creator, str) else creator
-        if not (callable(creator) and "render_mode" in inspect.signature(creator).parameters):
+        if not (callable(creator) and "render_mode" in signature(creator).parameters):
             return self
         return EnvSource(self.env, self.config, {"render_mode": "rgb_array", **self.kwargs})
 
@@ -237,7 +236,7 @@ class EnvSource:
             if not isinstance(getattr(env, space, None), gym.Space):
                 raise ReverieError(f"{self.name} has no {space}. Set it to a Gymnasium space in its constructor.")
         try:
-            inspect.signature(env.reset).bind(seed=0)
+            signature(env.reset).bind(seed=0)
         except TypeError:
             raise ReverieError(
                 f"{self.name} cannot be seeded. Define reset(self, *, seed=None, options=None)."

@@ -25,7 +25,7 @@ class Stretches(NamedTuple):
     endings: np.ndarray
 
     @classmethod
-    def of(cls, data: Dataset, terminated: np.ndarray, horizon: int, anywhere: bool) -> "Stretches":
+    def of(cls, data: Dataset, terminated: np.ndarray, horizon: int, anywhere: bool) -> Stretches:
         """The start of each episode, or with `anywhere` all its parts."""
         lengths = data.episodes.lengths
         ends, parts = lengths.cumsum(), -(-lengths // horizon) if anywhere else np.ones_like(lengths)
@@ -42,7 +42,7 @@ class Stretches(NamedTuple):
     def are_cut(self, horizon: int) -> np.ndarray:
         return (self.lengths < horizon) & (self.endings != Ending.TERMINATED)
 
-    def counted(self, horizon: int) -> "Stretches":
+    def counted(self, horizon: int) -> Stretches:
         """Without those in which the log stops, unless there are no others."""
         kept = ~self.are_cut(horizon) | (self.endings != Ending.UNFINISHED)
         return take(self, kept) if kept.any() else self
@@ -59,7 +59,7 @@ class Baseline(NamedTuple):
     """Whether the logged episodes are so long that most stretches begin in the middle of one."""
 
     @classmethod
-    def of(cls, data: Dataset, rules: Rules, horizon: int) -> "Baseline":
+    def of(cls, data: Dataset, rules: Rules, horizon: int) -> Baseline:
         lengths = data.episodes.lengths
         anywhere = bool(lengths[lengths >= 2 * horizon].sum() > lengths.sum() / 2)
         if data.is_connected:

@@ -131,7 +131,7 @@ class Cloner:
         steps = (firsts[..., None, :] + offsets) % data.data.num_steps
         inputs = data.examples(steps.ravel()).inputs.reshape(*steps.shape, -1).swapaxes(-1, -2)
         observation, action = np.split(inputs, [data.observations.layout.vector_width], -2)
-        return Windows(observation, action, ~data.follows[steps] | (offsets == 0))  # type: ignore[arg-type]
+        return Windows(observation, action, ~data.follows[steps] | (offsets == 0))
 
     def _controller(self, network: Network) -> RecurrentController:
         network = eqx.tree_at(lambda old: old.log_std, network, jnp.maximum(LEAST_LOG_STD, network.log_std))

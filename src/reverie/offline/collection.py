@@ -139,7 +139,7 @@ def earliest_spans(is_last: np.ndarray, steps: int, limit: int) -> list[tuple[in
         return None
     spans, played = [], len(is_last)
     lasts = [np.flatnonzero(column) for column in is_last.T]
-    for first, env in np.argwhere(np.vstack([np.ones_like(is_last[:1]), is_last])):
+    for first, env in np.argwhere(np.vstack([np.ones_like(is_last[:1]), is_last])).tolist():
         index = lasts[env].searchsorted(first)
         if index == len(lasts[env]) and played - first < limit:
             return None

@@ -1,7 +1,7 @@
 """The settings of an offline run. The defaults suit a laptop CPU; `presets` changes them."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -9,7 +9,7 @@ from reverie.core.options import Count, Fraction, Natural, Positive, Seed, Weigh
 from reverie.data.config import DataConfig
 from reverie.ppo.config import PPOConfig
 
-PaperTask: TypeAlias = Literal["acrobot", "cartpole", "hopper", "mountaincar", "pendulum"]
+PaperTask = Literal["acrobot", "cartpole", "hopper", "mountaincar", "pendulum"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,7 +52,7 @@ def paper_ppo(task: str) -> Options:
     return dict(zip(COLUMNS, TABLE[task], strict=True)) | {"rollout_length": ROLLOUT_LENGTHS[task], **PAPER_NETWORK}
 
 
-def laptop_options(observations: "ObservationLayout", actions: "ActionLayout", lifetime: int = 1) -> Options:
+def laptop_options(observations: ObservationLayout, actions: ActionLayout, lifetime: int = 1) -> Options:
     """Where episodes can terminate, `lifetime` is their horizon. A policy must then look far enough to last it."""
     sizes = LAPTOP_LARGE if observations.real_width + actions.width > LARGE else {}
     return sizes | {"discount": max(PPOConfig.discount, 1 - 3 / lifetime)}

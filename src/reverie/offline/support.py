@@ -38,7 +38,7 @@ class Limits(NamedTuple):
     surprise: Float[Array, ""]
 
     @classmethod
-    def of(cls, disagreements: np.ndarray, surprises: np.ndarray) -> "Limits":
+    def of(cls, disagreements: np.ndarray, surprises: np.ndarray) -> Limits:
         pairs = (disagreements, LEAST_DISAGREEMENT), (surprises, LEAST_SURPRISE)
         return cls._make(np.float32(max(least, MARGIN * np.quantile(x, QUANTILE))) for x, least in pairs)
 

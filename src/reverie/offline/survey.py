@@ -46,12 +46,12 @@ class Columns(NamedTuple):
     high: Any
 
     @classmethod
-    def of(cls, block: Any) -> "Columns":
+    def of(cls, block: Any) -> Columns:
         values = np.ascontiguousarray(block.T, np.float64)
         return cls(len(block), values.mean(1), values.var(1), values.min(1), values.max(1))
 
     @classmethod
-    def pooled(cls, parts: list["Columns"]) -> "Columns":
+    def pooled(cls, parts: list[Columns]) -> Columns:
         """As column vectors."""
         rows, means, variances, lows, highs = map(np.array, zip(*parts, strict=True))
         mean, low, high = np.average(means, 0, rows), lows.min(0), highs.max(0)

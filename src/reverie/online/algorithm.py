@@ -1,6 +1,6 @@
 """All that the loop knows about an agent: how it acts, what it replays and how it is updated."""
 
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,8 @@ from reverie.online.optimism import Lean
 from reverie.online.replay import Notes, Places, Replay
 from reverie.policies.policy import Controller
 
-Scalar: TypeAlias = Float[Array, ""]
-Metrics: TypeAlias = dict[str, Scalar]
-State = TypeVar("State")
+type Scalar = Float[Array, ""]
+type Metrics = dict[str, Scalar]
 
 
 class ReplayPlan(NamedTuple):
@@ -35,7 +34,7 @@ class RecordingController(Controller, Protocol):
         """What replay keeps of the recurrent state, batch first. May be empty."""
 
 
-class Algorithm(Protocol[State]):
+class Algorithm[State](Protocol):
     """Its state is a named tuple of everything that training changes. The field `workspace` is never saved."""
 
     @property

@@ -1,7 +1,7 @@
 """The settings of an online run. The defaults here are DreamerV3's published ones; `presets` changes them."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -9,7 +9,7 @@ from reverie.core.options import Count, Fraction, Natural, Positive, Seed, Weigh
 from reverie.envs.config import EnvConfig
 from reverie.errors import ReverieError
 
-Reach: TypeAlias = Literal["head", "transition"]
+Reach = Literal["head", "transition"]
 Bins = Annotated[int, msgspec.Meta(ge=3)]
 
 

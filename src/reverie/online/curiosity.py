@@ -37,7 +37,7 @@ class Heads(NamedTuple):
     value: Head
 
     @classmethod
-    def initial(cls, features: int, rng: Rng) -> "Heads":
+    def initial(cls, features: int, rng: Rng) -> Heads:
         return cls(*(Head(features, WIDTH, 1, 1, rng, scale=0.0) for _ in cls._fields))
 
 
@@ -72,12 +72,12 @@ class Curiosity(NamedTuple):
     rewards: Rewards
 
     @classmethod
-    def initial(cls, layout: ObservationLayout, features: int) -> "Curiosity":
+    def initial(cls, layout: ObservationLayout, features: int) -> Curiosity:
         weights: Any = np.concatenate(jax.tree.leaves(Heads.initial(features, np.random.default_rng(0))), axis=None)
         statistics = constant(1), ReturnRange(constant(0), constant(0)), Rewards.unseen()
         return cls(Visits.empty(layout), weights, host_zeros(OPTIMISER.init, weights), *statistics)
 
-    def updated(self, real: Replayed, imagined: Imagined, beta: Scalar) -> "Findings":
+    def updated(self, real: Replayed, imagined: Imagined, beta: Scalar) -> Findings:
         fair = fair_share(real.steps.reward.shape[1])
         visits, counts = self.visits.counted(real.steps, real.layout, fair)
         bonus = jax.lax.rsqrt(1 + counts) / (1 + counts / KNOWN)

@@ -153,7 +153,9 @@ class Learner:
         advantage = (step.target - seen.value) / scale
         # The rollout has already computed these products, so only their gradients are paid for here.
         products = first_products([agent.actor.trunk, agent.critic.trunk], features)
-        actor_product, critic_product = map(with_value, products, (seen.actor_product, seen.critic_product))
+        actor_product, critic_product = map(
+            with_value, products, (seen.actor_product, seen.critic_product), strict=True
+        )
         policy = agent.actor(features, actor_product)
         losses = {
             "loss/actor": actor_loss(advantage, policy, step.action, self.config.actor_entropy, pull),

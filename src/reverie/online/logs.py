@@ -26,7 +26,7 @@ class LoggedRows(NamedTuple):
     is_first: np.ndarray
 
     @classmethod
-    def of(cls, data: Dataset) -> "LoggedRows":
+    def of(cls, data: Dataset) -> LoggedRows:
         """A termination with no next observation repeats its last. Any other such step loses its reward."""
         ends = (data.endings > 0) | np.append(data.successors[:-1] != data.origins[1:], True)
         closed = ends & ((data.successors != UNKNOWN) | (data.endings == Ending.TERMINATED))
@@ -82,7 +82,7 @@ def dataset_of(log: Files, codecs: Codecs, oldest: np.ndarray, added: np.ndarray
     """Its images are those that the agent saw, and stay in the log's files."""
     parts = [
         part
-        for stream, rows in enumerate(map(range, oldest.tolist(), added.tolist()))
+        for stream, rows in enumerate(map(range, oldest.tolist(), added.tolist(), strict=True))
         if len(rows) > 1 and (part := stream_dataset(log, stream, rows, codecs))
     ]
     log.close()

@@ -121,7 +121,7 @@ STORM_TABLES = STORM_LAPTOP, STORM_LAPTOP_CONTINUOUS, STORM_LAPTOP_PIXELS
 
 
 def laptop_options(
-    tables: tuple[Options, Options, Options], observations: "ObservationLayout | None", actions: "ActionLayout | None"
+    tables: tuple[Options, Options, Options], observations: ObservationLayout | None, actions: ActionLayout | None
 ) -> Options:
     """Settings that learn in minutes on a CPU: the first table, with the others for continuous actions and images."""
     options = tables[0] | (tables[1] if actions and actions.reals else {})
@@ -147,8 +147,8 @@ def checked_for(agent: Any, options: Mapping[str, Any]) -> Options:
 def resolve(
     given: Mapping[str, Any],
     suite: str | None = None,
-    observations: "ObservationLayout | None" = None,
-    actions: "ActionLayout | None" = None,
+    observations: ObservationLayout | None = None,
+    actions: ActionLayout | None = None,
 ) -> Any:
     """The whole config for the checked options `given`. Its `env` section does not depend on the spaces."""
     agent, preset = given.get("agent", RunConfig.agent), given.get("preset")

@@ -33,10 +33,10 @@ class Histograms(NamedTuple):
     """How often a step changes the cell."""
 
     @classmethod
-    def empty(cls, views: int, cells: int) -> "Histograms":
+    def empty(cls, views: int, cells: int) -> Histograms:
         return cls(constant(0, views, cells), constant(0, views))
 
-    def towards(self, cells: Int[Array, "views time batch"], rate: Array) -> "Histograms":
+    def towards(self, cells: Int[Array, "views time batch"], rate: Array) -> Histograms:
         flat = cells.reshape(len(cells), -1)
         shares = jax.vmap(lambda row: jnp.bincount(row, length=self.shares.shape[1]))(flat) / flat.shape[1]
         jumps = jnp.sum(cells[:, 1:] != cells[:, :-1], (1, 2)) / flat.shape[1]
@@ -64,12 +64,12 @@ class Visits(NamedTuple):
     batches: Float[Array, ""]
 
     @classmethod
-    def empty(cls, layout: ObservationLayout) -> "Visits":
+    def empty(cls, layout: ObservationLayout) -> Visits:
         width = 1 + layout.vector_width + (IMAGE_SIDE**2 * layout.image[2] if layout.image else 0)
         origin, low, high = (constant(0, width, 1) for _ in range(3))
         return cls(origin, low, high, Histograms.empty(width, WRAP), Histograms.empty(PLANES, WRAP**2), constant(0))
 
-    def counted(self, steps: Step, layout: ObservationLayout, fair: int) -> tuple["Visits", Float[Array, "time batch"]]:
+    def counted(self, steps: Step, layout: ObservationLayout, fair: int) -> tuple[Visits, Float[Array, "time batch"]]:
         """Also the counts of `steps`, which are [time, batch, ...]. The first `fair` sequences are added."""
         shape, x = steps.reward.shape, entries(by_row(steps), layout)
         origin = jnp.where(self.batches > 0, self.origin, x[:, :1])

@@ -1,7 +1,7 @@
 """All that DreamerV3's learner, with its imagination and optimism, knows about a world model."""
 
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
@@ -10,8 +10,6 @@ from reverie.core.layers import Activations
 from reverie.core.layouts import ActionLayout, ObservationLayout, Observations
 from reverie.online.config import Reach
 from reverie.online.replay import Sequences
-
-State = TypeVar("State")
 
 
 @dataclass(frozen=True)
@@ -32,14 +30,14 @@ class Outcome(NamedTuple):
     """The chance that the episode goes on, times the task's discount."""
 
 
-class Fit(NamedTuple, Generic[State]):
+class Fit[State](NamedTuple):
     loss: Float[Array, ""]
     states: State
     """The inferred state at each step of the batch, with step t of sequence b in column t * batch + b."""
     metrics: dict[str, Float[Array, ""]]
 
 
-class WorldModel(Protocol[State]):
+class WorldModel[State](Protocol):
     """A pytree of weights. A state is any pytree of arrays whose last axis is the batch."""
 
     def initial_state(self, batch: int) -> State:

@@ -95,7 +95,7 @@ class Policy:
     def _start(self) -> PolicyState:
         return self.initial_state(1)
 
-    def with_controller(self, controller: Controller) -> "Policy":
+    def with_controller(self, controller: Controller) -> Policy:
         return Policy(controller, self.codecs, self.env_config, self.trained_in, self.action_labels, self.trained_for)
 
     def reset(self, seed: int | None = None) -> None:

@@ -1,10 +1,8 @@
 """All that PPO knows about what it trains in."""
 
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
-
-State = TypeVar("State")
 
 
 class Outcome(NamedTuple):
@@ -23,7 +21,7 @@ class Outcome(NamedTuple):
         return self.terminated | self.truncated
 
 
-class Simulator(Protocol[State]):
+class Simulator[State](Protocol):
     """A pytree that steps many episodes at once. Observations and actions are the codecs' vectors, batch last."""
 
     def reset(self, batch: int, key: PRNGKeyArray) -> tuple[State, Float[Array, "features batch"]]:

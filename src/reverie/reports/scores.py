@@ -81,7 +81,7 @@ class Scoreboard:
     missing: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of_study(cls, study: Study) -> "Scoreboard":
+    def of_study(cls, study: Study) -> Scoreboard:
         plan, entries, baselines = study.plan, [], baselines_of(study.plan)
         for cell, result in study.results:
             folder, problem = RunFolder(study.folder.run(cell)), Problem(cell.task, size_in(cell.setting))
@@ -100,7 +100,7 @@ class Scoreboard:
         return cls(plan.title, entries, protocol, ranges, pairs, plan.published, missing)
 
     @classmethod
-    def of_runs(cls, folders: Sequence[RunFolder]) -> "Scoreboard":
+    def of_runs(cls, folders: Sequence[RunFolder]) -> Scoreboard:
         """Runs on one problem are told apart by the options in which they differ."""
         runs, missing = [], {}
         for folder in folders:

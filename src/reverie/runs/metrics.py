@@ -5,13 +5,13 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 from reverie.runs.folder import RunFolder
 from reverie.runs.mirrors import TensorBoard
 from reverie.storage import reading, writing
 
-Callback: TypeAlias = Callable[[dict[str, Any]], Any]
+type Callback = Callable[[dict[str, Any]], Any]
 """Takes each row of metrics. Returning True ends the run early."""
 
 

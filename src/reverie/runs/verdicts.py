@@ -40,7 +40,7 @@ class Verdict:
     horizon: int | None = None
 
     @classmethod
-    def latest(cls, rows: Sequence[Mapping[str, Any]]) -> "Verdict | None":
+    def latest(cls, rows: Sequence[Mapping[str, Any]]) -> Verdict | None:
         """That in a run's metrics, unless the run has trained on since."""
         for row in reversed(rows):
             if "verdict/low" in row and row["step"] == rows[-1]["step"]:

@@ -11,14 +11,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from threading import Event
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from reverie.errors import ReverieError
 from reverie.processes import Remote, available_cores
 from reverie.runs.interrupts import deferred_interrupts
 from reverie.studies.plan import Cell
 
-Perform: TypeAlias = Callable[[Sequence[Cell]], None]
+type Perform = Callable[[Sequence[Cell]], None]
 """Does cells that differ only in their seed, and leaves each one's result or failure in the study's folder."""
 
 

@@ -5,11 +5,11 @@ numbers of runs. Each statistic also works with leading axes on those arrays, wh
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-Scores: TypeAlias = Sequence[Any]
+type Scores = Sequence[Any]
 
 BLOCK = 2**22
 """About how many resampled scores are held at a time."""

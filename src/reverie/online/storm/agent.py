@@ -54,13 +54,13 @@ class StormAgent(NamedTuple):
     behaviour: ActorCritic
 
     @classmethod
-    def build(cls, task: Task, model: StormConfig, config: StormLearnerConfig, rng: Rng) -> "StormAgent":
+    def build(cls, task: Task, model: StormConfig, config: StormLearnerConfig, rng: Rng) -> StormAgent:
         features = model.latents * model.classes + model.width
         critic = Head(features, config.actor_critic_width, config.actor_critic_depth, config.value_bins, rng)
         behaviour = ActorCritic(Actor(features, task, config, rng), critic)
         return cls(Storm(task, model, config.sequence_length, rng), behaviour)
 
-    def controller(self, statistics: NormStatistics | None = None) -> "HistoryController":
+    def controller(self, statistics: NormStatistics | None = None) -> HistoryController:
         return HistoryController(self.model, statistics or self.model.initial_statistics(), self.behaviour.actor)
 
 
@@ -73,7 +73,7 @@ class History(NamedTuple):
     """How many of `latents` are real."""
 
     @classmethod
-    def empty(cls, model: Storm, batch: int) -> "History":
+    def empty(cls, model: Storm, batch: int) -> History:
         config = model.config
         latents = jnp.zeros((config.history + 1, config.latents * config.classes, batch), model.task.precision)
         return cls(latents, jnp.zeros((config.history, model.task.actions.width, batch)), jnp.zeros(batch, int))
@@ -82,7 +82,7 @@ class History(NamedTuple):
     def past(self) -> Activations:
         return by_column(self.latents[:-1])
 
-    def pushed(self, newest: Activations, action: Activations, forgets: Array) -> "History":
+    def pushed(self, newest: Activations, action: Activations, forgets: Array) -> History:
         frames = jnp.minimum(len(self.actions), jnp.where(forgets, 0, self.frames)) + 1
         latents, actions = (
             jnp.concatenate([rows[1:], x[None]]) for rows, x in zip(self, (newest, action), strict=False)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from jaxtyping import Array, Float
 from reverie.core.convolutions import Images, from_cells, to_cells
 from reverie.online.storm.winograd import Kernel, at_points, doubled_by_tiles, halved_by_tiles
 
-Layer: TypeAlias = Callable[[Images], Images]
+type Layer = Callable[[Images], Images]
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 NARROWEST = 16
 """With fewer channels, Winograd's transforms cost more than they save."""

@@ -187,7 +187,7 @@ class StormLearner:
         (actor, critic), seen, features = behaviour, step.appraisal, step.state.features
         # The rollout has already computed these products, so only their gradients are paid for here.
         products = jnp.split(product(first_kernel([actor.head, critic]), features), 2)
-        known = list(map(with_value, products, (seen.actor_product, seen.critic_product)))
+        known = list(map(with_value, products, (seen.actor_product, seen.critic_product), strict=True))
         policy = actor(features, known[0])
         losses = {
             "loss/actor": actor_loss(targets.advantages, policy, step.action, self.config.actor_entropy, pull),

@@ -39,7 +39,7 @@ class Window(NamedTuple):
     is_first: Bool[Array, "time+1 batch"]
 
     @classmethod
-    def of(cls, batch: Sequences, observed: int) -> "Window":
+    def of(cls, batch: Sequences, observed: int) -> Window:
         """All of `batch` but its last step, with the observations of its first `observed` steps."""
         steps = batch.steps
         observations = by_row(jax.tree.map(lambda x: x[:observed], steps.observation))

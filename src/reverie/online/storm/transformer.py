@@ -1,7 +1,7 @@
 """The causal transformer over (latent, action) tokens, as one masked pass or one cached step at a time."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,8 +13,8 @@ from reverie.core.layers import Activations, Rng, constant, product
 from reverie.online.storm.config import StormConfig
 from reverie.online.storm.layers import Affine, Hidden, LayerNorm, dropout, uniform
 
-Tokens: TypeAlias = Float[Array, "features time*batch"]
-Positions: TypeAlias = Int[Array, "time batch"]
+type Tokens = Float[Array, "features time*batch"]
+type Positions = Int[Array, "time batch"]
 """How many earlier tokens each token may see. This is also its place in the table of positions."""
 
 EPSILON = 1e-6

@@ -8,7 +8,7 @@ product. Each transform works along one axis, and `run` stands for whatever lies
 from collections.abc import Callable, Iterable
 from functools import reduce
 from operator import add
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from jaxtyping import Array, Float
 from reverie.core.convolutions import Images
 from reverie.core.layers import product
 
-Kernel: TypeAlias = Float[Array, "4 4 fine_channels coarse_channels"]
+type Kernel = Float[Array, "4 4 fine_channels coarse_channels"]
 
 # F(4, 2) at the points 0, 1, -1, 1/2 and ∞: outputs = OUTPUTS.T @ ((TAPS @ taps) * (INPUTS @ inputs)).
 POWERS = np.vander([0, 1, -1, 0.5], 5, increasing=True)
