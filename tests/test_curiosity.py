@@ -125,7 +125,12 @@ def test_small_rewards_weigh_the_same_at_any_scale(scale, spread):
     advantage = paid(1 / 16, scale).gain(returns, 0.0) * scale / returns.scale
     assert advantage == pytest.approx(1 / max(2, spread), rel=1e-3)
     assert paid(1 / 16, -scale).gain(returns, 0.0) == paid(1 / 16).gain(returns, 0.0) == pytest.approx(1)
-    assert paid(1 / 16, scale).gain(returns, 1.0) == 1
+
+
+def test_a_small_reward_is_magnified_during_exploration_only_if_it_is_rare():
+    returns = ReturnRange(0.0, 0.01)
+    assert paid(1 / 4, 0.01).gain(returns, 4.0) == 1 and paid(1 / 4, 0.01).gain(returns, 0.0) == pytest.approx(50)
+    assert 25 < paid(1 / 4, 0.01)._replace(mean=1e-4).gain(returns, 4.0) < 50
 
 
 def test_beta_is_gone_before_the_budget_ends():

@@ -13,6 +13,8 @@ from reverie.online.algorithm import Scalar
 LEAST_SHARE_OF_BETA = 0.04
 LEAST_FLOOR = 1e-3
 """Below this, the errors of the model's predictions would be magnified too."""
+EASY = 0.1
+"""A reward that is earned on this share of steps needs no practice."""
 
 
 class Rewards(NamedTuple):
@@ -21,10 +23,10 @@ class Rewards(NamedTuple):
     mean: Scalar
 
     @classmethod
-    def unseen(cls) -> "Rewards":
+    def unseen(cls) -> Rewards:
         return cls(constant(1e38), constant(-1e38), constant(0))
 
-    def updated(self, steps: Step) -> "Rewards":
+    def updated(self, steps: Step) -> Rewards:
         """An episode's first step has no reward, and after its end all are zero."""
         seen, counts = jnp.stack([steps.reward, 0 * steps.reward]), jnp.stack([~steps.is_first, steps.is_terminal])
         latest = steps.reward.sum(where=counts[0]) / jnp.maximum(1, counts[0].sum())
@@ -37,9 +39,8 @@ class Rewards(NamedTuple):
         One is small while the best reward seen is seldom earned, for then it is time to learn how. The other is 1/n
         if good and bad returns lie n of the largest rewards apart, as they do where rewards are dense.
         """
-        attainment = jnp.maximum(0, (self.mean - self.low) / (self.high - self.low))
         sparsity = jnp.minimum(1, 1 / self._spread(returns))
-        return jnp.where(self.high > self.low, jnp.minimum(LEAST_SHARE_OF_BETA + attainment, sparsity), 1)
+        return jnp.where(self.high > self.low, jnp.minimum(LEAST_SHARE_OF_BETA + self._attainment, sparsity), 1)
 
     def share_of_entropy(self, returns: ReturnRange) -> Scalar:
         """All of it, unless rewards differ and returns lie less than one of them apart."""
@@ -49,11 +50,17 @@ class Rewards(NamedTuple):
         """What the task's advantages are multiplied by, if its rewards are small.
 
         They were divided by max(1, S), whose 1 this lowers to twice the largest reward. Costs alone are not magnified:
-        they would keep the agent from finding what is worth them. So would a small reward that is easy to earn, and
-        the gain therefore sets in only as β falls from 1 to 0.
+        they would keep the agent from finding what is worth them. So would a small reward that is easy to earn, which
+        is magnified only as β falls from 1 to 0.
         """
         floor = jnp.where(self.high > 0, jnp.clip(2 * self._largest, LEAST_FLOOR, 1), 1)
-        return (returns.scale / jnp.maximum(floor, returns.high - returns.low)) ** jnp.maximum(0, 1 - beta)
+        ease = jnp.where(self.high > self.low, jnp.minimum(1, self._attainment / EASY), 1)
+        return (returns.scale / jnp.maximum(floor, returns.high - returns.low)) ** (1 - jnp.minimum(beta, ease))
+
+    @property
+    def _attainment(self) -> Scalar:
+        """The mean reward, from 0 at the worst seen to 1 at the best."""
+        return jnp.maximum(0, (self.mean - self.low) / (self.high - self.low))
 
     @property
     def _largest(self) -> Scalar:
