@@ -113,6 +113,15 @@ def test_a_bad_environment_is_explained(env, kwargs, message):
         pass
 
 
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    class Typed(Counter):
+        def reset(self, *, seed: Unimported = None, options=None):
+            return super().reset(seed=seed)
+
+    with opened(Typed) as (env,):
+        assert env.reset(seed=0)[0] in env.observation_space
+
+
 @pytest.mark.parametrize(("env", "module"), [("atari/pong", "ale_py"), ("dmc/walker_walk", "dm_control")])
 def test_a_missing_extra_is_named(env, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)

@@ -55,7 +55,7 @@ def first_lines(path: Path, config: DataConfig) -> list[str]:
 
 def read_json_lines(path: Path, config: DataConfig) -> Log:
     first_lines(path, config)
-    options = {"encoding": config.encoding, "convert_dates": False, "dtype": False, "precise_float": True}
+    options = {"encoding": config.encoding, "dtype": False, "precise_float": True}
     with pd.read_json(path, lines=True, chunksize=CHUNK_ROWS, **options) as chunks:
         try:
             return read_frames(chunks, str(path), config)
