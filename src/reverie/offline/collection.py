@@ -143,7 +143,7 @@ def earliest_spans(is_last: np.ndarray, steps: int, limit: int) -> list[tuple[in
         index = lasts[env].searchsorted(first)
         if index == len(lasts[env]) and played - first < limit:
             return None
-        end = lasts[env][index] + 1 if index < len(lasts[env]) else first + limit
+        end = int(lasts[env][index]) + 1 if index < len(lasts[env]) else first + limit
         spans.append((first, end, env))
         if (steps := steps - (end - first)) <= 0:
             return spans
