@@ -54,4 +54,4 @@ $(VENV)/.extras: pyproject.toml constraints.txt | $(BIN)/python
 
 $(SIMULATORS)/.installed: pyproject.toml constraints-simulators.txt
 	$(PYTHON) -m venv $(SIMULATORS)
-	$(SIMULATORS)/bin/python -m pip install --quiet --constraint constraints-simulators.txt --editable '.[gymnax,brax]' hypothesis pytest && touch $@
+	$(SIMULATORS)/bin/python -m pip install --quiet --constraint constraints-simulators.txt --editable '.[gymnax,brax]' hypothesis 'minari[hdf5]' pytest && touch $@
