@@ -36,7 +36,6 @@ def test_weights_and_biases_gets_every_row(tmp_path, monkeypatch):
     [
         ("wandb", "wandb", lambda out: reverie.train("CartPole-v1", out=out, wandb="tests")),
         ("onnx", "onnx", lambda out: reverie.export("run", out=out)),
-        ("dmc", "dm_control", lambda out: reverie.train("dmc/walker_walk", out=out)),
         ("gymnax", "gymnax", lambda out: reverie.train("gymnax/CartPole-v1", out=out)),
         ("brax", "brax", lambda out: reverie.collect("brax/hopper", out=out)),
         ("slurm", "submitit", lambda out: reverie.sweep(out.with_suffix(".toml"), out=out, slurm=True)),

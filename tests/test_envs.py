@@ -125,8 +125,9 @@ def test_annotations_may_name_what_only_a_type_checker_imports():
 @pytest.mark.parametrize(("env", "module"), [("atari/pong", "ale_py"), ("dmc/walker_walk", "dm_control")])
 def test_a_missing_extra_is_named(env, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ReverieError, match=rf"pip install '\.\[{env.split('/')[0]}\]'"), opened(env):
+    with pytest.raises(ReverieError, match=rf"pip install '\.\[{env.split('/')[0]}\]'") as error, opened(env):
         pass
+    assert ("]' && pip install --no-deps dm-control" in str(error.value)) == (module == "dm_control")
 
 
 def altered(at, **values):

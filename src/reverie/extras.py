@@ -5,10 +5,11 @@ import importlib.util
 from reverie.errors import ReverieError
 
 
-def require_extra(module: str, extra: str) -> None:
+def require_extra(module: str, extra: str, *then: str) -> None:
+    """`then` are further commands that its installation needs."""
     if importlib.util.find_spec(module) is None:
-        also = " && pip install --no-deps dm-control" * (extra == "dmc")
+        commands = " && ".join([f"pip install '.[{extra}]'", *then])
         raise ReverieError(
             f"This needs {module}, which comes with the extra '{extra}'. "
-            f"In Reverie's folder, run: pip install '.[{extra}]'{also} (if make set it up, use .venv/bin/pip)"
+            f"In Reverie's folder, run: {commands} (if make set it up, use .venv/bin/pip)"
         )

@@ -198,7 +198,7 @@ class EnvSource:
 
             return lambda **kwargs: Atari(env.partition("/")[2], self.config, **kwargs)
         if suite_of(env) == "dmc":
-            require_extra("dm_control", "dmc")
+            require_extra("dm_control", "dmc", "pip install --no-deps dm-control")
             from reverie.envs.dmc import DeepMindControl
 
             return lambda **kwargs: DeepMindControl(env.partition("/")[2], self.config, **kwargs)
