@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -13,8 +14,10 @@ from stored import arrays
 
 import reverie
 from reverie import ReverieError, Verdict
+from reverie.api.judging import logs_for
 from reverie.api.offline import rules_for
 from reverie.cli import main
+from reverie.data.config import DataConfig
 from reverie.data.dataset import take
 from reverie.offline.baseline import Baseline
 from reverie.offline.examples import Encoded
@@ -79,6 +82,15 @@ def test_a_policy_is_judged_in_its_own_units_and_on_its_own_task(tmp_path):
         reverie.evaluate(policy, data=leaky(1))
     verdict = reverie.evaluate(policy, data=leaky(1), reward_fn=reward, greedy=True, **JUDGES)
     assert 2 < verdict.estimated_return < 0.2 / 4 * np.cumsum(0.8 ** np.arange(20)).sum() + 0.2
+
+
+def test_a_policy_with_nested_actions_does_not_clip_the_logs():
+    logs = leaky(1)
+    logs["actions"] = {"push": logs["actions"], "gear": np.arange(2000) % 2}
+    space = gym.spaces.Dict(push=gym.spaces.Box(-0.2, 0.2), gear=gym.spaces.Discrete(3))
+    policy = SimpleNamespace(observation_space=gym.spaces.Box(-np.inf, np.inf), action_space=space)
+    read = logs_for(policy, logs, DataConfig()).action_space
+    assert read["gear"] == space["gear"] and read["push"].low < -0.99 and read["push"].high > 0.99
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from reverie.core.codecs import ActionCodec, Codecs
 from reverie.core.images import image_shape
 from reverie.core.layouts import Observations
 from reverie.core.options import checked_options, option_names, suggestion
-from reverie.core.spaces import batched, leaves
+from reverie.core.spaces import batched, leaves, map_leaves
 from reverie.data.config import DATA_OPTIONS, DataConfig
 from reverie.data.dataset import Dataset
 from reverie.data.files import DataLike
@@ -83,6 +83,7 @@ def logs_for(policy: Policy, data: DataLike, reading: DataConfig) -> Dataset:
                 f"The logs have actions {dataset.action_space}, and the policy {space}. Check --columns."
             )
         return dataset
+    space = map_leaves(space, lambda leaf: leaf.space if leaf.classes else Box(-np.inf, np.inf, leaf.space.shape))
     dataset = logs.load(data, reading, policy.observation_space, space)
     if dataset.action_labels and policy.action_labels not in ((), dataset.action_labels):
         return logs.load(
