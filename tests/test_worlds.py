@@ -18,6 +18,7 @@ import reverie
 from reverie import ReverieError
 from reverie.api.online import logs_for
 from reverie.core.codecs import Codecs
+from reverie.offline.judging import Judges
 from reverie.online.logs import LoggedRows
 
 FIXTURES = Path(__file__).parent / "fixtures" / "1"
@@ -37,6 +38,16 @@ def test_a_model_is_a_gymnasium_environment_and_predicts_from_a_context(kind):
     assert all(map(model.observation_space.contains, predicted(10).observations))
     np.testing.assert_allclose(predicted(10).observations[:1], predicted(1).observations, atol=1e-6)
     assert not np.allclose(predicted(10).observations, predicted(10, seed=1).observations)
+
+
+def test_an_ensemble_has_the_share_of_noise_that_its_judges_bear_out(monkeypatch):
+    def futures(share):
+        monkeypatch.setattr(Judges, "noise_share", share)
+        model = reverie.load_world_model(FIXTURES / "offline")
+        start, action = model.as_env().reset(seed=0)[0], model.action_space.sample()
+        return len({model.predict([start], [action], seed=seed).observations[0].tobytes() for seed in range(20)})
+
+    assert futures(0.0) <= reverie.load_run(FIXTURES / "offline").options["models"] < futures(1.0)
 
 
 def test_the_ensemble_predicts_in_the_units_of_the_logs(tmp_path):

@@ -16,8 +16,10 @@ from reverie.core.options import from_options
 from reverie.data.formats.native import read_native
 from reverie.data.inference import inferred_horizon
 from reverie.errors import ReverieError
+from reverie.offline.baseline import Baseline
 from reverie.offline.config import OfflineConfig
 from reverie.offline.curricula import Fixed
+from reverie.offline.judging import Judges
 from reverie.offline.predictor import EnsemblePredictor
 from reverie.offline.rules import Rules
 from reverie.offline.simulator import ModelSimulator
@@ -45,8 +47,11 @@ def load_world_model(
 
 def ensemble_world(folder: RunFolder, stored: Mapping[str, Any], rules: Rules) -> LearnedWorld:
     config, layout = from_options(OfflineConfig, stored["options"]), rules.observations.layout
-    ensemble = load_fitted(folder, rules.codecs, config).training.ensemble
-    simulator = ModelSimulator(ensemble, Fixed(ensemble.size), config.simulation, config.ppo.discount, rules)
+    (ensemble, _), panel, clone = load_fitted(folder, rules.codecs, config)
+    judges = Judges(panel, clone, rules, config.simulation, Baseline(**stored["data"]["baseline"]))
+    simulator = ModelSimulator(
+        ensemble, Fixed(ensemble.size), config.simulation, config.ppo.discount, rules, noise_share=judges.noise_share
+    )
 
     def starts() -> Any:
         drawn = rules.starts(4096, jax.random.key(0)).T if rules.start_fn else ensemble.survey.starts
