@@ -37,7 +37,7 @@ class Rewards(NamedTuple):
         """All of it while all rewards are equal. After that it is the smaller of two shares.
 
         One is small while the best reward seen is seldom earned, for then it is time to learn how. The other is 1/n
-        if good and bad returns lie n of the largest rewards apart, as they do where rewards are dense.
+        if good and bad returns lie n rewards apart, as they do where rewards are dense.
         """
         sparsity = jnp.minimum(1, 1 / self._spread(returns))
         return jnp.where(self.high > self.low, jnp.minimum(LEAST_SHARE_OF_BETA + self._attainment, sparsity), 1)
@@ -53,19 +53,20 @@ class Rewards(NamedTuple):
         they would keep the agent from finding what is worth them. So would a small reward that is easy to earn, which
         is magnified only as β falls from 1 to 0.
         """
-        floor = jnp.where(self.high > 0, jnp.clip(2 * self._largest, LEAST_FLOOR, 1), 1)
+        floor = jnp.where(self.high > 0, jnp.clip(2 * jnp.maximum(self.high, -self.low), LEAST_FLOOR, 1), 1)
         ease = jnp.where(self.high > self.low, jnp.minimum(1, self._attainment / EASY), 1)
         return (returns.scale / jnp.maximum(floor, returns.high - returns.low)) ** (1 - jnp.minimum(beta, ease))
 
     @property
     def _attainment(self) -> Scalar:
         """The mean reward, from 0 at the worst seen to 1 at the best."""
-        return jnp.maximum(0, (self.mean - self.low) / (self.high - self.low))
+        return jnp.maximum(0, (self.mean - self._worst) / (self.high - self._worst))
 
     @property
-    def _largest(self) -> Scalar:
-        return jnp.maximum(self.high, -self.low)
+    def _worst(self) -> Scalar:
+        """Costs do not count once some reward is positive. Beside one large penalty, all rewards would seem alike."""
+        return jnp.where(self.high > 0, jnp.maximum(0, self.low), self.low)
 
     def _spread(self, returns: ReturnRange) -> Scalar:
-        """From bad to good returns, in units of the largest reward."""
-        return jnp.abs(returns.high - returns.low) / self._largest
+        """From bad to good returns, in units of the largest reward that counts."""
+        return jnp.abs(returns.high - returns.low) / jnp.maximum(self.high, -self._worst)
