@@ -100,6 +100,13 @@ def test_the_weight_returns_as_the_best_reward_becomes_common():
     assert rewards.share_of_beta(returns) == 1
 
 
+@pytest.mark.parametrize(("share", "returns"), [(1 / 16, ReturnRange(0.0, 0.5)), (3 / 4, ReturnRange(0.0, 20.0))])
+def test_one_large_penalty_changes_neither_the_weight_nor_the_entropy(share, returns):
+    rewards = paid(share)
+    for name in ("share_of_beta", "share_of_entropy"):
+        assert getattr(rewards._replace(low=-100.0), name)(returns) == getattr(rewards, name)(returns)
+
+
 def test_equal_rewards_leave_the_whole_weight_until_an_episode_ends():
     steps, returns = steps_of({}, -1.0), ReturnRange(-60.0, -10.0)
     steps.reward[3, 0], steps.is_first[3, 0] = 0, True
@@ -138,6 +145,14 @@ def test_beta_is_gone_before_the_budget_ends():
     assert weights == pytest.approx([2, 2, 1, 0, 0])
 
 
+def test_a_pull_scales_the_tasks_advantage_and_adds_its_own_and_a_penalty():
+    probs = np.float32([[0.995], [0.005]])
+    policy = action_distribution(ActionLayout(classes=(2,)), None, jnp.log(probs), None)
+    pull = Pull(advantages=jnp.array([0.5]), weight=4.0, share_of_entropy=1.0, gain=3.0)
+    loss = actor_loss(jnp.array([2.0]), policy, jnp.array([[0.0], [1.0]]), 0.0, pull)
+    assert loss[0] == pytest.approx(-(3 * 2 + 0.5) * np.log(0.005) + 0.01 * 4 * np.log(0.015 / 0.005), rel=1e-5)
+
+
 def test_only_saturated_actions_that_are_allowed_are_raised():
     def loss(logits):
         return saturation(action_distribution(ActionLayout(classes=(4,)), None, logits, allowed)).sum()
@@ -162,7 +177,8 @@ def two_rooms():
     real = Replayed(jax.device_put(in_places(places, VECTORS)), rooms[:, np.tile(places, SHAPE[0])], VECTORS)
     states = np.stack([rooms[:, [2, 2]], *[rooms[:, [0, 1]]] * 8])
     discounts, weights = np.ones((2, 8, 2))
-    imagined = Imagined(states[:-1], states[-1], lambda x: x, discounts, weights, ReturnRange(0.0, 0.0))
+    rows, final = ((x[..., None, :, :], x[..., 0, :]) for x in (states[:-1], states[-1]))  # arrays of any rank
+    imagined = Imagined(rows, final, lambda state: state[0][0], discounts, weights, ReturnRange(0.0, 0.0))
     return Curiosity.initial(VECTORS, 4), jax.jit(lambda curiosity: curiosity.updated(real, imagined, 1.0))
 
 
@@ -216,7 +232,7 @@ def test_the_bonus_moves_the_actor_alone_and_is_in_no_return(agent):
 
 
 @pytest.mark.parametrize("agent", ["dreamer", "storm"])
-def test_beta_zero_is_the_plain_agent(agent):
+def test_beta_zero_is_the_plain_agent_given_large_rewards_and_the_least_entropy(agent):
     def after_three(optimism):
         state, update = compiled(agent, optimism)
         for _ in range(3):

@@ -50,6 +50,12 @@ def test_the_run_folder(finished):
         assert logged(finished, name)[-1][1] != 0
 
 
+def test_exploration_is_over_when_the_run_ends(tmp_path):
+    run = reverie.train("CartPole-v1", out=tmp_path, steps=200, **QUICK | {"log_every": 10})
+    (_, first), *_, (_, last) = logged(run, "optimism/beta")
+    assert first > 0 and last == 0
+
+
 def test_tensorboard_holds_the_same_values(finished):
     (path,) = (finished.path / "tensorboard").iterdir()
     data, events = path.read_bytes(), []

@@ -36,13 +36,14 @@ class Pull(NamedTuple):
 def actor_loss(
     advantages: PerExample, policy: Joint, action: Activations, entropy_weight: float | Scalar, pull: Pull | None
 ) -> PerExample:
-    """-A ln π(a | s) - η H[π(· | s)]."""
+    """-A ln π(a | s) - η H[π(· | s)]. A `pull` changes A and η, and adds a penalty on saturation."""
+    penalty: PerExample | float = 0.0
     if pull:
         least = jnp.minimum(entropy_weight, LEAST_ENTROPY_WEIGHT)
         entropy_weight = jnp.maximum(least, pull.share_of_entropy * entropy_weight)
-        plain = actor_loss(pull.gain * advantages + pull.advantages, policy, action, entropy_weight, None)
-        return plain + SATURATION_WEIGHT * pull.weight * saturation(policy)
-    return -advantages * policy.log_prob(action) - entropy_weight * policy.entropy()
+        advantages = pull.gain * advantages + pull.advantages
+        penalty = SATURATION_WEIGHT * pull.weight * saturation(policy)
+    return -advantages * policy.log_prob(action) - entropy_weight * policy.entropy() + penalty
 
 
 def saturation(policy: Joint) -> PerExample | float:

@@ -1,10 +1,11 @@
 """Optimism about the reward of unfamiliar states, for any agent that imagines.
 
 The bonus has a head, a critic and an optimiser of its own, on detached features. Only the actor's loss is changed,
-so the bonus reaches no reward prediction, value or return.
+so the bonus is in no target of the model or the critic. It also ranks steps for replay's `Frontier`.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -73,9 +74,9 @@ class Curiosity(NamedTuple):
 
     @classmethod
     def initial(cls, layout: ObservationLayout, features: int) -> Curiosity:
-        weights: Any = np.concatenate(jax.tree.leaves(Heads.initial(features, np.random.default_rng(0))), axis=None)
+        flat: Any = np.concatenate(jax.tree.leaves(Heads.initial(features, np.random.default_rng(0))), axis=None)
         statistics = constant(1), ReturnRange(constant(0), constant(0)), Rewards.unseen()
-        return cls(Visits.empty(layout), weights, host_zeros(OPTIMISER.init, weights), *statistics)
+        return cls(Visits.empty(layout), flat, host_zeros(OPTIMISER.init, flat), *statistics)
 
     def updated(self, real: Replayed, imagined: Imagined, beta: Scalar) -> Findings:
         fair = fair_share(real.steps.reward.shape[1])
@@ -97,8 +98,13 @@ class Curiosity(NamedTuple):
         metrics = {"optimism/bonus": mean_bonus, "optimism/beta": weight}
         metrics["optimism/bonus_gradient_norm"] = optax.tree.norm(gradients)
         state = Curiosity(visits, self.weights + changes, optimiser, mean_bonus, return_range, rewards)
-        factors = weight, rewards.share_of_entropy(imagined.return_range), rewards.gain(imagined.return_range, beta)
-        pull = Pull(weight * advantages, *(jnp.full(len(returns), factor) for factor in factors))
+        each_step = partial(jnp.full, len(returns))
+        pull = Pull(
+            advantages=weight * advantages,
+            weight=each_step(weight),
+            share_of_entropy=each_step(rewards.share_of_entropy(imagined.return_range)),
+            gain=each_step(rewards.gain(imagined.return_range, beta)),
+        )
         return Findings(state, pull, bonus * (beta > 0), metrics)
 
 
@@ -119,7 +125,7 @@ def bonus_loss(head: Head, features: Activations, bonus: Array) -> Scalar:
 def value_loss(head: Head, imagined: Imagined, returns: Array) -> Scalar:
     """Neighbouring steps teach much the same, so only a few are used."""
     states, weights, targets = jax.tree.map(lambda x: x[::VALUE_STRIDE], (imagined.states, imagined.weights, returns))
-    values = head(imagined.features(jax.tree.map(by_column, states)))[0]
+    values = head(by_column(jax.vmap(imagined.features)(states)))[0]
     return jnp.mean(weights.ravel() * (values - targets.ravel()) ** 2)
 
 

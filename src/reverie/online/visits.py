@@ -22,7 +22,7 @@ IMAGE_SIDE = 16
 MEMORY = 16
 """Frequencies are averaged over about the latest 1/MEMORY of all batches, so they follow replay as it grows."""
 STEPS_PER_BATCH = 8
-"""Turns frequencies into counts. The defaults take 4 to 8 new steps per update."""
+"""Turns frequencies into counts, which so follow training and not play. The defaults take 4 to 8 steps per update."""
 
 
 class Histograms(NamedTuple):
@@ -30,7 +30,7 @@ class Histograms(NamedTuple):
 
     shares: Float[Array, "views cells"]
     jumps: Float[Array, " views"]
-    """How often a step changes the cell."""
+    """How often a step changes the cell. A sequence's first step never does, so even noise stays below 1."""
 
     @classmethod
     def empty(cls, views: int, cells: int) -> Histograms:
