@@ -177,7 +177,7 @@ def test_a_model_says_if_its_run_was_still_exploring(tmp_path):
     assert "exploration" not in repr(reverie.load_world_model(folder))
     config = folder / "config.json"
     config.write_text(config.read_text().replace('"steps": 60,', '"steps": 120,'))
-    assert "before the end of its exploration" in repr(reverie.load_world_model(folder))
+    assert "exploration replays rare rewards" in repr(reverie.load_world_model(folder))
 
 
 def test_a_finished_run_has_its_report(tmp_path):

@@ -148,7 +148,7 @@ class LatentLaunch:
                 lines["environment"] += f", sticky actions {config.env.sticky_actions}"
             schedule = f"{run.steps:,} steps, {run.train_ratio / config.learner.batch_steps:.3g} updates per step"
             if self.logs:
-                schedule = f"{run.pretrain_updates:,} updates on the logs with no optimism, then {schedule}"
+                schedule = f"{run.pretrain_updates:,} updates on the logs alone, then {schedule}"
             else:
                 schedule += f" from about step {plan.prefill + plan.length * run.envs:,}"
         when = "at the end" if self._eval_every >= run.steps else f"every {self._eval_every:,} steps"

@@ -39,8 +39,9 @@ def leaning_of(options: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) ->
     """Why the world model of a run with these rows of metrics may predict too much reward, if it may."""
     if options.get("optimism") in ("dynamics", "both"):
         return "trained with optimism about its dynamics"
-    if options.get("optimism") == "reward" and (not rows or rows[-1]["step"] < options["steps"]):
-        return "saved before the end of its exploration, which replays rare rewards more often than they occur"
+    explores = options.get("optimism") == "reward" and options["beta"] > 0
+    if explores and (not rows or rows[-1]["step"] < options["steps"]):
+        return "saved before the end of a run whose exploration replays rare rewards more often than they occur"
     return ""
 
 
