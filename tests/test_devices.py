@@ -7,14 +7,18 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from logs import QUICK_OFFLINE, corridor
 from stored import arrays, logged
-from tiny import QUICK
+from tiny import QUICK, TINY_STORM, learner_and_state, random_batch
 
 import reverie
+from reverie.core import loops
 from reverie.core.cohorts import SharedUpdate, run_together
+from reverie.online.optimism import Lean
+from reverie.online.storm.learner import Batch
 
 ON_TWO = """
 import json, sys, jax, numpy as np
@@ -48,6 +52,29 @@ def test_two_devices_share_the_work_and_give_the_result_of_one(agent):
     assert shared_metrics == pytest.approx(metrics, rel=1e-3, abs=1e-5)
     assert np.mean(np.abs(np.subtract(weights, shared_weights)) > 1e-4) < 0.01  # a gradient near zero may change sign
     assert operations_each < 0.7 * operations
+
+
+@pytest.mark.parametrize("agent", ["dreamer", "storm"])
+@pytest.mark.slow
+def test_the_loops_of_an_accelerator_give_the_update_of_a_cpu(agent, monkeypatch):
+    learner, state = learner_and_state(agent=agent, optimism="both", reach="transition", learning_rate=1e-2)
+    batch, lean = random_batch(), Lean(1e-2, 1e-3, 4.0)
+    if agent == "storm":
+        contexts = random_batch(TINY_STORM["imagination_batch"])._replace(memory={})
+        batch = Batch(batch, jax.tree.map(lambda x: x[:4], contexts))
+
+    def metrics_of_second_update(stepwise):
+        monkeypatch.setattr(loops, "stepwise", lambda: stepwise)
+        update = partial(jax.jit(partial(learner.update, progress=0.0)), batch=batch, lean=lean, key=jax.random.key(0))
+        return jax.tree.map(float, update(update(state)[0])[2])
+
+    assert metrics_of_second_update(False) == pytest.approx(metrics_of_second_update(True), rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("stepwise", [True, False])
+def test_gradients_are_summed_and_metrics_averaged(stepwise, monkeypatch):
+    monkeypatch.setattr(loops, "stepwise", lambda: stepwise)
+    assert loops.summed_gradients(lambda w, x: (w**2 * x, {"x": x}), 3.0, np.float32([1, 4])) == (30, {"x": 2.5})
 
 
 def test_a_batch_that_the_devices_cannot_share_is_refused(tmp_path):

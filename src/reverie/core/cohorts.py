@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from reverie.core.compilation import compiled_in_place
+from reverie.core.loops import unrolled
 
 _cohort: ContextVar[Cohort | None] = ContextVar("cohort", default=None)
 
@@ -25,7 +26,8 @@ class SharedUpdate:
     def __init__(self, update: Callable[..., Any]) -> None:
         def for_all(states: list[Any], others: list[Any]) -> list[Any]:
             state, rest = jax.tree.map(lambda *xs: jnp.stack(xs), *zip(states, others, strict=True))
-            results = jax.vmap(update)(state, *rest)
+            with unrolled.set(1):  # or a GPU's compiler is still at work after ten minutes
+                results = jax.vmap(update)(state, *rest)
             return [jax.tree.map(lambda x, index=index: x[index], results) for index in range(len(states))]
 
         self.alone, self.together = compiled_in_place(update), compiled_in_place(for_all)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from reverie.core.loops import scan
 from reverie.core.sharding import is_spread, shared_out
 
 
@@ -26,7 +27,7 @@ def lambda_returns(
         return result, result
 
     rows = (rewards, discounts, values, jnp.broadcast_to(lambdas, values.shape))
-    return jax.lax.scan(back, values[-1] if final is None else final, rows, reverse=True)[1]
+    return scan(back, values[-1] if final is None else final, rows, reverse=True)[1]
 
 
 def largest(values: Array, count: int) -> Float[Array, " count"]:

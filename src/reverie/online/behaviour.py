@@ -1,17 +1,15 @@
 """What DreamerV3 and STORM share in learning from imagined steps."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float
 
 from reverie.core.distributions import Categorical, Joint, PerExample
 from reverie.core.layers import Activations
-from reverie.online.algorithm import Metrics, Scalar
+from reverie.online.algorithm import Scalar
 
 SATURATION_WEIGHT = 0.01
 LEAST_SHARE = 0.03
@@ -60,16 +58,3 @@ def saturation(policy: Joint) -> PerExample | float:
             raw_mean = jnp.arctanh(jnp.abs(part.mean).clip(max=1 - 1e-6))
             total += jnp.sum(jax.nn.relu(jnp.log(LEAST_STD / part.std)) + jax.nn.relu(raw_mean - MOST_RAW_MEAN), 0)
     return total
-
-
-def summed_gradients(
-    loss: Callable[[Any, Any], tuple[Scalar, Metrics]], weights: Any, steps: Any
-) -> tuple[Any, Metrics]:
-    """Imagined steps are independent, so each is differentiated alone, while it is in the cache. Metrics are means."""
-
-    def add(total: Any, step: Any) -> tuple[Any, Metrics]:
-        more, metrics = jax.grad(loss, has_aux=True)(weights, step)
-        return optax.tree.add(total, more), metrics
-
-    gradients, by_step = jax.lax.scan(add, optax.tree.zeros_like(weights), steps)
-    return gradients, {name: values.mean() for name, values in by_step.items()}

@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 
 from reverie.core.layers import Activations, Head, Rng, by_column, constant, first_products
 from reverie.core.layouts import ObservationLayout
+from reverie.core.loops import each
 from reverie.core.returns import ReturnRange, lambda_returns
 from reverie.core.trees import host_zeros
 from reverie.envs.stream import Step
@@ -137,6 +138,6 @@ def appraised(heads: Heads, imagined: Imagined, mean_bonus: Scalar) -> tuple[Arr
         known = first_products([head.trunk for head in heads], features)
         return jnp.concatenate([head(features, product) for head, product in zip(heads, known, strict=True)])
 
-    rows = jnp.concatenate([jax.lax.map(predicted, imagined.states), predicted(imagined.final)[None]])
+    rows = jnp.concatenate([each(predicted, imagined.states), predicted(imagined.final)[None]])
     bonus, values = jnp.exp(jnp.minimum(0, rows[1:, 0])) - mean_bonus, rows[:, 1]
     return lambda_returns(bonus, DISCOUNT * imagined.discounts, values[1:], LAMBDA), values[:-1]

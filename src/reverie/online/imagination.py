@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core.distributions import TwoHot
 from reverie.core.layers import Head, first_products
+from reverie.core.loops import scan
 from reverie.core.returns import lambda_returns
 from reverie.core.trees import host_zeros
 from reverie.online.agent import Agent
@@ -90,7 +91,7 @@ def imagine(
     if jax.tree.leaves(workspace)[0].shape[-1] != jax.tree.leaves(start)[0].shape[-1]:
         workspace = empty_workspace(agent, config, jax.tree.leaves(start)[0].shape[-1])
     rows = jnp.arange(horizon), jax.random.split(key, (horizon, 2))
-    (final, (states, appraisals)), actions = jax.lax.scan(advance, (start, workspace), rows)
+    (final, (states, appraisals)), actions = scan(advance, (start, workspace), rows)
     arrivals = jax.tree.map(lambda rows, last: jnp.concatenate([rows[1:], last[None]]), appraisals, appraise(final))
     targets = lambda_returns(arrivals.reward, arrivals.discount, arrivals.value, config.return_lambda)
     return Rollout(states, appraisals, actions, arrivals.discount, jnp.cumprod(appraisals.discount, 0), targets, final)

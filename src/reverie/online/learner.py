@@ -11,13 +11,14 @@ from jaxtyping import Array, PRNGKeyArray
 
 from reverie.core.distributions import TwoHot
 from reverie.core.layers import Head, constant, first_products, with_value
+from reverie.core.loops import summed_gradients
 from reverie.core.optimisers import laprop
 from reverie.core.returns import ReturnRange, lambda_returns
 from reverie.core.sharding import by_row, shared_out
 from reverie.core.trees import host_zeros
 from reverie.online.agent import Agent
 from reverie.online.algorithm import Metrics, ReplayPlan, Scalar
-from reverie.online.behaviour import Pull, actor_loss, summed_gradients
+from reverie.online.behaviour import Pull, actor_loss
 from reverie.online.config import LearnerConfig, OptimismConfig
 from reverie.online.controller import LatentController
 from reverie.online.curiosity import Curiosity, Findings, Imagined, Replayed

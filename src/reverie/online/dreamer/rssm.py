@@ -26,6 +26,7 @@ from reverie.core.layers import (
     product,
     sigmoid,
 )
+from reverie.core.loops import scan
 from reverie.online.dreamer.config import DreamerConfig
 
 
@@ -145,5 +146,5 @@ class RSSM(eqx.Module):
         inputs = self.core.embed_action(actions * ~is_first.ravel(), dtype), self.posterior.evidence(embeddings)
         rows = [by_time(x, length) for x in inputs]
         uniforms = jax.random.uniform(key, (length, len(state.z) // self.classes, is_first.shape[1]))
-        _, outputs = jax.lax.scan(step, state, (*rows, is_first, uniforms))
+        _, outputs = scan(step, state, (*rows, is_first, uniforms))
         return jax.tree.map(by_column, outputs)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie.core.distributions import SymlogTwoHot
 from reverie.core.layers import Activations, product, sigmoid
+from reverie.core.loops import scan
 from reverie.core.sharding import shared_out
 from reverie.online.replay import Sequences
 from reverie.online.storm.agent import StormAgent
@@ -133,7 +134,7 @@ def imagine(
         )
 
     rows = (length + jnp.arange(horizon), positions[length:], jax.random.split(step_key, (horizon, 2)))
-    (final, _), rollout = jax.lax.scan(advance, (start, with_room(caches, horizon)), rows)
+    (final, _), rollout = scan(advance, (start, with_room(caches, horizon)), rows)
     weights = jnp.ones_like(rollout.reward)
     if model.config.separate_episodes:
         began = ~context.steps.terminated[-1] & (sees_newest | ~window.is_first[-1])

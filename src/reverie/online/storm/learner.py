@@ -13,10 +13,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core.distributions import SymlogTwoHot
 from reverie.core.layers import by_column, constant, product, with_value
+from reverie.core.loops import summed_gradients
 from reverie.core.returns import ReturnRange, lambda_returns, largest
 from reverie.core.trees import host_zeros
 from reverie.online.algorithm import Metrics, ReplayPlan, Scalar
-from reverie.online.behaviour import Pull, actor_loss, summed_gradients
+from reverie.online.behaviour import Pull, actor_loss
 from reverie.online.config import OptimismConfig
 from reverie.online.curiosity import Curiosity, Findings, Imagined, Replayed
 from reverie.online.optimism import Lean, optimistic_terms
