@@ -107,6 +107,14 @@ def test_one_large_penalty_changes_neither_the_weight_nor_the_entropy(share, ret
         assert getattr(rewards._replace(low=-100.0), name)(returns) == getattr(rewards, name)(returns)
 
 
+def test_a_rare_cost_is_to_be_avoided_first_and_a_common_one_never_ends_the_search():
+    returns, common = ReturnRange(-0.5, 0.0), paid(1 / 2, -1.0)
+    assert paid(1 / 16, -1.0).share_of_beta(returns) == pytest.approx(LEAST_SHARE_OF_BETA)
+    for _ in range(200):
+        common = common.updated(steps_of({}))
+    assert common.share_of_beta(returns) == 1
+
+
 def test_equal_rewards_leave_the_whole_weight_until_an_episode_ends():
     steps, returns = steps_of({}, -1.0), ReturnRange(-60.0, -10.0)
     steps.reward[3, 0], steps.is_first[3, 0] = 0, True

@@ -15,32 +15,38 @@ LEAST_FLOOR = 1e-3
 """Below this, the errors of the model's predictions would be magnified too."""
 EASY = 0.1
 """A reward that is earned on this share of steps needs no practice."""
+RARE = 0.25
+"""A cost is rare if the mean reward has never been this share of it."""
 
 
 class Rewards(NamedTuple):
     low: Scalar
     high: Scalar
     mean: Scalar
+    least_mean: Scalar
 
     @classmethod
     def unseen(cls) -> Rewards:
-        return cls(constant(1e38), constant(-1e38), constant(0))
+        return cls(constant(1e38), constant(-1e38), constant(0), constant(0))
 
     def updated(self, steps: Step) -> Rewards:
         """An episode's first step has no reward, and after its end all are zero."""
         seen, counts = jnp.stack([steps.reward, 0 * steps.reward]), jnp.stack([~steps.is_first, steps.is_terminal])
         latest = steps.reward.sum(where=counts[0]) / jnp.maximum(1, counts[0].sum())
         mean = optax.incremental_update(latest, self.mean, jnp.where(self.high < self.low, 1, 0.02))
-        return Rewards(seen.min(initial=self.low, where=counts), seen.max(initial=self.high, where=counts), mean)
+        low, high = seen.min(initial=self.low, where=counts), seen.max(initial=self.high, where=counts)
+        return Rewards(low, high, mean, jnp.minimum(self.least_mean, mean))
 
     def share_of_beta(self, returns: ReturnRange) -> Scalar:
         """All of it while all rewards are equal. After that it is the smaller of two shares.
 
-        One is small while the best reward seen is seldom earned, for then it is time to learn how. The other is 1/n
-        if good and bad returns lie n rewards apart, as they do where rewards are dense.
+        One is small while the best reward seen is seldom earned, or all there is to learn is how to avoid a rare cost.
+        The other is 1/n if good and bad returns lie n rewards apart, as they do where rewards are dense.
         """
+        only_rare_costs = (self.high <= 0) & (self.least_mean > RARE * self.low)
+        mastery = LEAST_SHARE_OF_BETA + jnp.where(only_rare_costs, 0, self._attainment)
         sparsity = jnp.minimum(1, 1 / self._spread(returns))
-        return jnp.where(self.high > self.low, jnp.minimum(LEAST_SHARE_OF_BETA + self._attainment, sparsity), 1)
+        return jnp.where(self.high > self.low, jnp.minimum(mastery, sparsity), 1)
 
     def share_of_entropy(self, returns: ReturnRange) -> Scalar:
         """All of it, unless rewards differ and returns lie less than one of them apart."""
