@@ -110,7 +110,7 @@ STORM_LAPTOP_CONTINUOUS: Options = {"discount": 0.99}
 STORM_LAPTOP_PIXELS: Options = {
     "batch_size": 4,
     "train_ratio": 16,
-    "actor_entropy": 2e-2,
+    "actor_entropy": 6e-2,
     "discount": 0.99,
     "start_as_hash": True,
     "latents": 32,
