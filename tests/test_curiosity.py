@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import QUICK, TINY_STORM, learner_and_state, random_batch
+from tiny import QUICK, batch_for, learner_and_state
 
 import reverie
 from reverie.core.distributions import action_distribution, bounded_normal
@@ -24,7 +24,6 @@ from reverie.online.config import OptimismConfig
 from reverie.online.curiosity import DISCOUNT, LAMBDA, Curiosity, Heads, Imagined, Replayed, appraised
 from reverie.online.frontier import LEAST_NOVELTY
 from reverie.online.optimism import Lean, beta_at
-from reverie.online.storm.learner import Batch
 from reverie.online.visits import STEPS_PER_BATCH, Visits
 
 SHAPE, BATCHES = (16, 16), 200
@@ -218,11 +217,7 @@ def test_a_bonus_is_paid_on_arrival_less_its_mean():
 @cache
 def compiled(agent, optimism):
     learner, state = learner_and_state(agent=agent, optimism=optimism, actor_entropy=LEAST_ENTROPY_WEIGHT)
-    batch = random_batch()
-    if agent == "storm":
-        contexts = random_batch(TINY_STORM["imagination_batch"])._replace(memory={})
-        batch = Batch(batch, jax.tree.map(lambda x: x[:4], contexts))
-    update = jax.jit(learner.update)
+    batch, update = batch_for(agent), jax.jit(learner.update)
     return state, lambda state, beta: update(state, batch, Lean(beta=beta), 0.0, jax.random.key(0))
 
 

@@ -12,13 +12,12 @@ import numpy as np
 import pytest
 from logs import QUICK_OFFLINE, corridor
 from stored import arrays, logged
-from tiny import QUICK, TINY_STORM, learner_and_state, random_batch
+from tiny import QUICK, batch_for, learner_and_state
 
 import reverie
 from reverie.core import loops
 from reverie.core.cohorts import SharedUpdate, run_together
 from reverie.online.optimism import Lean
-from reverie.online.storm.learner import Batch
 
 ON_TWO = """
 import json, sys, jax, numpy as np
@@ -26,12 +25,10 @@ from tiny import *
 from reverie.core.compilation import compiled_in_place
 from reverie.core.sharding import mesh_of, replicated
 from reverie.core.trees import Packed
-from reverie.online.storm.learner import Batch
 from reverie.online.trainer import updated
 
 learner, state = learner_and_state(agent=sys.argv[1], optimism="both", batch_size=8, learning_rate=1e-2)
-batch = random_batch(8)
-batch = Batch(batch, jax.tree.map(lambda x: x[:4], batch)._replace(memory={})) if sys.argv[1] == "storm" else batch
+batch = batch_for(sys.argv[1], 8, contexts=8)
 found = []
 for mesh in map(mesh_of, (1, 2)):
     arguments = replicated(Packed.of(state), mesh), batch, np.float32([1e-2, 1e-3, 4, 0]), np.uint32([0, 1])
@@ -58,10 +55,7 @@ def test_two_devices_share_the_work_and_give_the_result_of_one(agent):
 @pytest.mark.slow
 def test_the_loops_of_an_accelerator_give_the_update_of_a_cpu(agent, monkeypatch):
     learner, state = learner_and_state(agent=agent, optimism="both", reach="transition", learning_rate=1e-2)
-    batch, lean = random_batch(), Lean(1e-2, 1e-3, 4.0)
-    if agent == "storm":
-        contexts = random_batch(TINY_STORM["imagination_batch"])._replace(memory={})
-        batch = Batch(batch, jax.tree.map(lambda x: x[:4], contexts))
+    batch, lean = batch_for(agent), Lean(1e-2, 1e-3, 4.0)
 
     def metrics_of_second_update(stepwise):
         monkeypatch.setattr(loops, "stepwise", lambda: stepwise)

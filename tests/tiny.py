@@ -1,5 +1,6 @@
 """The smallest agents that still have every part."""
 
+import jax
 import numpy as np
 
 from reverie.api.agents import build_agent, build_algorithm
@@ -8,6 +9,7 @@ from reverie.envs.stream import Step
 from reverie.online.optimism import Lean
 from reverie.online.presets import resolve
 from reverie.online.replay import Sequences
+from reverie.online.storm.learner import Batch
 from reverie.online.world_model import Task
 
 TINY = {
@@ -62,3 +64,10 @@ def random_batch(size=TINY["batch_size"]):
         "z": np.zeros((size, TINY["latents"]), np.uint8),
     }
     return Sequences(steps, rng.standard_normal((*shape, 2), np.float32), memory)
+
+
+def batch_for(agent, size=TINY["batch_size"], contexts=TINY_STORM["imagination_batch"]):
+    """STORM also takes the contexts that it imagines from."""
+    if agent != "storm":
+        return random_batch(size)
+    return Batch(random_batch(size), jax.tree.map(lambda x: x[:4], random_batch(contexts)._replace(memory={})))

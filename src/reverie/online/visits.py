@@ -22,7 +22,7 @@ IMAGE_SIDE = 16
 MEMORY = 16
 """Frequencies are averaged over about the latest 1/MEMORY of all batches, so they follow replay as it grows."""
 STEPS_PER_BATCH = 8
-"""Turns frequencies into counts, which so follow training and not play. The defaults take 4 to 8 steps per update."""
+"""Each update counts as this many steps, whatever the train ratio. The defaults take 4 to 8 new steps per update."""
 
 
 class Histograms(NamedTuple):
