@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from logs import QUICK_OFFLINE, corridor
@@ -93,3 +94,16 @@ def test_seeds_that_train_together_learn_what_they_would_alone(kind, tmp_path, m
     for name, weights in arrays(alone.path / "policy.npz").items():
         np.testing.assert_allclose(arrays(together.path / "policy.npz")[name], weights, atol=2e-4)
     assert logged(together, "loss/critic") != logged(other, "loss/critic")
+
+
+def test_runs_that_end_apart_keep_their_own_states_and_compile_once():
+    update, totals = SharedUpdate(lambda total, more: total + more), {}
+
+    def count(turns):
+        totals[turns] = jnp.zeros(())
+        for _ in range(turns):
+            totals[turns] = update(totals[turns], np.float32(turns))
+
+    run_together([partial(count, turns) for turns in (2, 5, 3)])
+    assert totals == {2: 4, 5: 25, 3: 9}
+    assert (update.together._cache_size(), update.alone._cache_size()) == (1, 0)

@@ -18,6 +18,7 @@ from reverie.core.compilation import compiled_in_place
 from reverie.core.loops import unrolled
 
 _cohort: ContextVar[Cohort | None] = ContextVar("cohort", default=None)
+_copied = jax.jit(partial(jax.tree.map, jnp.copy))
 
 
 class SharedUpdate:
@@ -35,6 +36,14 @@ class SharedUpdate:
     def __call__(self, *arguments: Any) -> Any:
         cohort = _cohort.get()
         return cohort.join(self, arguments) if cohort else self.alone(*arguments)
+
+    def among(self, size: int, calls: Sequence[Any]) -> list[Any]:
+        """Runs end a few updates apart. Copies take their places, which spares compiling for fewer than `size`."""
+        if size == 1:
+            return [self.alone(*arguments) for arguments in calls]
+        state, *rest = calls[0]
+        padded = [*calls, *((_copied(state), *rest) for _ in range(size - len(calls)))]
+        return self.together([first for first, *_ in padded], [rest for _, *rest in padded])[: len(calls)]
 
 
 def shared_update(update: Callable[..., Any], *settings: Any) -> SharedUpdate:
@@ -79,11 +88,7 @@ class Cohort:
         for kind, calls in alike.items():
             every, futures = zip(*calls, strict=True)
             try:
-                # Runs end a few updates apart. Those go alone, which spares compiling for each smaller number.
-                if len(every) == self._sizes.setdefault(kind, len(every)) > 1:
-                    results = kind[0].together([first for first, *_ in every], [rest for _, *rest in every])
-                else:
-                    results = [kind[0].alone(*arguments) for arguments in every]
+                results = kind[0].among(self._sizes.setdefault(kind, len(every)), every)
                 for future, outcome in zip(futures, results, strict=True):
                     future.set_result(outcome)
             except Exception as error:
