@@ -17,7 +17,7 @@ from tiny import QUICK, batch_for, learner_and_state
 
 import reverie
 from reverie.core import loops
-from reverie.core.cohorts import SharedUpdate, run_together
+from reverie.core.cohorts import PATIENCE, SharedUpdate, run_together
 from reverie.online.optimism import Lean
 
 ON_TWO = """
@@ -96,7 +96,8 @@ def test_seeds_that_train_together_learn_what_they_would_alone(kind, tmp_path, m
     assert logged(together, "loss/critic") != logged(other, "loss/critic")
 
 
-def test_runs_that_end_apart_keep_their_own_states_and_compile_once():
+@pytest.mark.parametrize(("longest", "left_alone"), [(5, False), (PATIENCE + 5, True)])
+def test_runs_that_end_apart_keep_their_own_states_and_compile_again_only_if_it_pays(longest, left_alone):
     update, totals = SharedUpdate(lambda total, more: total + more), {}
 
     def count(turns):
@@ -104,6 +105,6 @@ def test_runs_that_end_apart_keep_their_own_states_and_compile_once():
         for _ in range(turns):
             totals[turns] = update(totals[turns], np.float32(turns))
 
-    run_together([partial(count, turns) for turns in (2, 5, 3)])
-    assert totals == {2: 4, 5: 25, 3: 9}
-    assert (update.together._cache_size(), update.alone._cache_size()) == (1, 0)
+    run_together([partial(count, turns) for turns in (2, longest, 3)])
+    assert totals == {2: 4, longest: longest**2, 3: 9}
+    assert (update.together._cache_size(), update.alone._cache_size()) == (1, left_alone)

@@ -3,7 +3,7 @@
 Each run has a thread, and only one thread is ever awake. A run that reaches an update sleeps until all others have.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
@@ -17,6 +17,8 @@ import jax.numpy as jnp
 from reverie.core.compilation import compiled_in_place
 from reverie.core.loops import unrolled
 
+PATIENCE = 500
+"""The updates for which runs that have ended are stood in for. After that the rest is compiled anew."""
 _cohort: ContextVar[Cohort | None] = ContextVar("cohort", default=None)
 _copied = jax.jit(partial(jax.tree.map, jnp.copy))
 
@@ -61,6 +63,7 @@ class Cohort:
         self._turn, self._members = Condition(), size
         self._waiting: list[tuple[SharedUpdate, Any, Future[Any]]] = []
         self._sizes: dict[Any, int] = {}
+        self._padded = Counter[Any]()
 
     def run(self, member: Callable[[], Any]) -> None:
         with self._turn:
@@ -88,13 +91,19 @@ class Cohort:
         for kind, calls in alike.items():
             every, futures = zip(*calls, strict=True)
             try:
-                results = kind[0].among(self._sizes.setdefault(kind, len(every)), every)
+                results = kind[0].among(self._size(kind, len(every)), every)
                 for future, outcome in zip(futures, results, strict=True):
                     future.set_result(outcome)
             except Exception as error:
                 for future in futures:
                     future.set_exception(error)
         self._turn.notify_all()
+
+    def _size(self, kind: Any, present: int) -> int:
+        self._padded[kind] += present < self._sizes.get(kind, 0)
+        if present > self._sizes.get(kind, 0) or self._padded[kind] > PATIENCE:
+            self._sizes[kind], self._padded[kind] = present, 0
+        return self._sizes[kind]
 
 
 def run_together(members: Sequence[Callable[[], Any]]) -> None:
