@@ -78,9 +78,10 @@ def test_noise_is_familiar_where_as_many_lasting_states_are_not():
     assert np.percentile(noise, 10) > 100 > np.percentile(lasting, 90)
 
 
-def paid(share, size=1.0):
-    """The statistics after a batch in which `share` of the steps pay `size`, and the others nothing."""
+def paid(share, size=1.0, last=0.0):
+    """The statistics after a batch in which `share` of the steps pay `size`, and the others nothing but the `last`."""
     steps = steps_of({})
+    steps.reward[-1, -1] = last
     steps.reward[:, : round(share * SHAPE[1])] = size
     return Rewards.unseen().updated(steps)
 
@@ -101,12 +102,15 @@ def test_the_weight_returns_as_the_best_reward_becomes_common():
 
 @pytest.mark.parametrize(("share", "returns"), [(1 / 16, ReturnRange(0.0, 0.5)), (3 / 4, ReturnRange(0.0, 20.0))])
 def test_one_large_penalty_changes_neither_the_weight_nor_the_entropy(share, returns):
-    rewards = paid(share)
     for name in ("share_of_beta", "share_of_entropy"):
-        assert getattr(rewards._replace(low=-100.0), name)(returns) == getattr(rewards, name)(returns)
+        assert getattr(paid(share, last=-100), name)(returns) == getattr(paid(share), name)(returns)
 
 
-def test_a_rare_cost_is_to_be_avoided_first_and_a_common_one_never_ends_the_search():
+def test_a_cost_does_not_make_a_small_easy_reward_seem_rare():
+    assert paid(1 / 4, 0.005, last=-0.4).gain(ReturnRange(0.0, 0.1), beta=4.0) == 1
+
+
+def test_a_rare_cost_ends_the_search_and_a_common_one_never_does():
     returns, common = ReturnRange(-0.5, 0.0), paid(1 / 2, -1.0)
     assert paid(1 / 16, -1.0).share_of_beta(returns) == pytest.approx(LEAST_SHARE_OF_BETA)
     for _ in range(200):

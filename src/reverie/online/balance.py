@@ -32,10 +32,11 @@ class Rewards(NamedTuple):
     def updated(self, steps: Step) -> Rewards:
         """An episode's first step has no reward, and after its end all are zero."""
         seen, counts = jnp.stack([steps.reward, 0 * steps.reward]), jnp.stack([~steps.is_first, steps.is_terminal])
-        latest = steps.reward.sum(where=counts[0]) / jnp.maximum(1, counts[0].sum())
-        mean = optax.incremental_update(latest, self.mean, jnp.where(self.high < self.low, 1, 0.02))
         low, high = seen.min(initial=self.low, where=counts), seen.max(initial=self.high, where=counts)
-        return Rewards(low, high, mean, jnp.minimum(self.least_mean, mean))
+        new = self._replace(low=low, high=high)
+        latest = jnp.maximum(steps.reward, new._worst).sum(where=counts[0]) / jnp.maximum(1, counts[0].sum())
+        mean = optax.incremental_update(latest, self.mean, jnp.where(self.high < self.low, 1, 0.02))
+        return new._replace(mean=mean, least_mean=jnp.minimum(self.least_mean, mean))
 
     def share_of_beta(self, returns: ReturnRange) -> Scalar:
         """All of it while all rewards are equal. After that it is the smaller of two shares.
