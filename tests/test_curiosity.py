@@ -151,6 +151,14 @@ def test_a_small_reward_is_magnified_during_exploration_only_if_it_is_rare():
     assert 25 < paid(1 / 4, 0.01)._replace(mean=1e-4).gain(returns, 4.0) < 50
 
 
+@given(st.floats(0.05, 1e3), st.floats(1, 50))
+def test_a_common_reward_weighs_the_same_at_any_larger_scale_until_exploration_ends(scale, spread):
+    returns = ReturnRange(0.0, spread * scale)
+    advantage = paid(1 / 2, scale).gain(returns, 4.0) * scale / returns.scale
+    assert advantage == pytest.approx(1 / max(20, spread), rel=1e-3)
+    assert paid(1 / 2, scale).gain(returns, 0.0) >= 1 and paid(1 / 8, scale).gain(returns, 4.0) >= 1
+
+
 def test_beta_is_gone_before_the_budget_ends():
     weights = [beta_at(OptimismConfig(beta=2), progress) for progress in (0, 0.6, 0.75, 0.9, 1)]
     assert weights == pytest.approx([2, 2, 1, 0, 0])

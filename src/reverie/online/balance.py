@@ -15,6 +15,10 @@ LEAST_FLOOR = 1e-3
 """Below this, the errors of the model's predictions would be magnified too."""
 EASY = 0.1
 """A reward that is earned on this share of steps needs no practice."""
+COMMON = 0.2, 0.4
+"""From the first of these shares of steps to the second, a reward becomes one that the agent could settle for."""
+LURE = 20
+"""Such a reward weighs as if returns differed by at least this many of it."""
 RARE = 0.25
 """A cost is rare if the mean reward has never been this share of it."""
 
@@ -54,15 +58,24 @@ class Rewards(NamedTuple):
         return jnp.where(self.high > self.low, jnp.minimum(1, self._spread(returns)), 1)
 
     def gain(self, returns: ReturnRange, beta: Scalar) -> Scalar:
-        """What the task's advantages are multiplied by, if its rewards are small.
+        """What the task's advantages are multiplied by. They were divided by max(1, S), whatever the rewards' size."""
+        return self._magnification(returns, beta) * self._damping(returns, beta)
 
-        They were divided by max(1, S), whose 1 this lowers to twice the largest reward. Costs alone are not magnified:
-        they would keep the agent from finding what is worth them. So would a small reward that is easy to earn, which
-        is magnified only as β falls from 1 to 0.
+    def _magnification(self, returns: ReturnRange, beta: Scalar) -> Scalar:
+        """Lowers that 1 to twice the largest reward.
+
+        Costs alone are not magnified: they would keep the agent from finding what is worth them. So would a small
+        reward that is easy to earn, which is magnified only as β falls from 1 to 0.
         """
         floor = jnp.where(self.high > 0, jnp.clip(2 * jnp.maximum(self.high, -self.low), LEAST_FLOOR, 1), 1)
         ease = jnp.where(self.high > self.low, jnp.minimum(1, self._attainment / EASY), 1)
         return (returns.scale / jnp.maximum(floor, returns.high - returns.low)) ** (1 - jnp.minimum(beta, ease))
+
+    def _damping(self, returns: ReturnRange, beta: Scalar) -> Scalar:
+        """Raises that 1 while the best reward seen is large and common, until β falls from 1 to 0."""
+        start, end = COMMON
+        lure = jnp.where(self.high > self.low, jnp.clip((self._attainment - start) / (end - start), 0, 1), 0)
+        return (returns.scale / jnp.maximum(returns.scale, LURE * self.high)) ** jnp.minimum(beta, lure)
 
     @property
     def _attainment(self) -> Scalar:
