@@ -159,6 +159,24 @@ def test_a_common_reward_weighs_the_same_at_any_larger_scale_until_exploration_e
     assert paid(1 / 2, scale).gain(returns, 0.0) >= 1 and paid(1 / 8, scale).gain(returns, 4.0) >= 1
 
 
+def test_a_reward_is_damped_by_degrees_and_only_if_it_is_positive_and_beats_another():
+    returns = ReturnRange(0.0, 2.0)
+    assert paid(5 / 16).gain(returns, 4.0) == pytest.approx(0.1 ** (9 / 16), rel=1e-3)
+    for rewards in (paid(0), paid(1), paid(1 / 2, -1.0)):
+        assert rewards.gain(returns, 4.0) == 1
+
+
+@given(st.sampled_from([1.0, -1.0]), st.integers(1, 1000), st.floats(0.125, 50), st.sampled_from([1 / 16, 1 / 2]))
+def test_what_every_step_pays_alike_changes_no_balance(sign, base, spread, share):
+    def balance(base):
+        steps, returns = steps_of({}, sign * base), ReturnRange(0.0, spread)
+        steps.reward[:, : round(share * SHAPE[1])] += 1
+        rewards = Rewards.unseen().updated(steps)
+        return np.array([rewards.share_of_beta(returns), rewards.share_of_entropy(returns), rewards.gain(returns, 4.0)])
+
+    assert balance(base) == pytest.approx(balance(1), rel=1e-2)
+
+
 def test_beta_is_gone_before_the_budget_ends():
     weights = [beta_at(OptimismConfig(beta=2), progress) for progress in (0, 0.6, 0.75, 0.9, 1)]
     assert weights == pytest.approx([2, 2, 1, 0, 0])

@@ -74,13 +74,19 @@ class Rewards(NamedTuple):
     def _damping(self, returns: ReturnRange, beta: Scalar) -> Scalar:
         """Raises that 1 while the best reward seen is large and common, until β falls from 1 to 0."""
         start, end = COMMON
-        lure = jnp.where(self.high > self.low, jnp.clip((self._attainment - start) / (end - start), 0, 1), 0)
-        return (returns.scale / jnp.maximum(returns.scale, LURE * self.high)) ** jnp.minimum(beta, lure)
+        common = jnp.clip((self._attainment - start) / (end - start), 0, 1)
+        lure = jnp.where(self.high > jnp.maximum(0, self.low), common, 0)
+        return (returns.scale / jnp.maximum(returns.scale, LURE * self._span)) ** jnp.minimum(beta, lure)
 
     @property
     def _attainment(self) -> Scalar:
         """The mean reward, from 0 at the worst seen to 1 at the best."""
-        return jnp.maximum(0, (self.mean - self._worst) / (self.high - self._worst))
+        return jnp.maximum(0, (self.mean - self._worst) / self._span)
+
+    @property
+    def _span(self) -> Scalar:
+        """The size of one reward. What every step pays alike is no part of it."""
+        return self.high - self._worst
 
     @property
     def _worst(self) -> Scalar:
@@ -88,5 +94,5 @@ class Rewards(NamedTuple):
         return jnp.where(self.high > 0, jnp.maximum(0, self.low), self.low)
 
     def _spread(self, returns: ReturnRange) -> Scalar:
-        """From bad to good returns, in units of the largest reward that counts."""
-        return jnp.abs(returns.high - returns.low) / jnp.maximum(self.high, -self._worst)
+        """From bad to good returns, in rewards."""
+        return jnp.abs(returns.high - returns.low) / self._span
