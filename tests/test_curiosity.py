@@ -167,14 +167,20 @@ def test_a_reward_is_damped_by_degrees_and_only_if_it_is_positive_and_beats_anot
 
 
 @given(st.sampled_from([1.0, -1.0]), st.integers(1, 1000), st.floats(0.125, 50), st.sampled_from([1 / 16, 1 / 2]))
-def test_what_every_step_pays_alike_changes_no_balance(sign, base, spread, share):
-    def balance(base):
-        steps, returns = steps_of({}, sign * base), ReturnRange(0.0, spread)
+def test_what_every_step_pays_alike_changes_no_gain(sign, base, spread, share):
+    def gain(base):
+        steps = steps_of({}, sign * base)
         steps.reward[:, : round(share * SHAPE[1])] += 1
-        rewards = Rewards.unseen().updated(steps)
-        return np.array([rewards.share_of_beta(returns), rewards.share_of_entropy(returns), rewards.gain(returns, 4.0)])
+        return Rewards.unseen().updated(steps).gain(ReturnRange(0.0, spread), 4.0)
 
-    assert balance(base) == pytest.approx(balance(1), rel=1e-2)
+    assert gain(base) == pytest.approx(gain(1), rel=1e-2)
+
+
+@pytest.mark.parametrize("cost", [1e-4, 1e-2])
+def test_a_small_cost_of_acting_beside_one_of_time_does_not_end_the_search(cost):
+    steps = steps_of({}, -1.0)
+    steps.reward[:, : SHAPE[1] // 2] -= cost
+    assert Rewards.unseen().updated(steps).share_of_beta(ReturnRange(-31.0, -30.0)) > 0.5
 
 
 def test_beta_is_gone_before_the_budget_ends():

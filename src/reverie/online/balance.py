@@ -85,7 +85,7 @@ class Rewards(NamedTuple):
 
     @property
     def _span(self) -> Scalar:
-        """The size of one reward. What every step pays alike is no part of it."""
+        """What the best reward adds to the worst. What every step pays alike is no part of it."""
         return self.high - self._worst
 
     @property
@@ -94,5 +94,8 @@ class Rewards(NamedTuple):
         return jnp.where(self.high > 0, jnp.maximum(0, self.low), self.low)
 
     def _spread(self, returns: ReturnRange) -> Scalar:
-        """From bad to good returns, in rewards."""
-        return jnp.abs(returns.high - returns.low) / self._span
+        """From bad to good returns, in units of the largest reward that counts.
+
+        The span would not do: a critic errs in proportion to what every step pays, and so widens the range of returns.
+        """
+        return jnp.abs(returns.high - returns.low) / jnp.maximum(self.high, -self._worst)
