@@ -1,5 +1,6 @@
 """Looking into a run's folder."""
 
+import jax
 import numpy as np
 
 import reverie
@@ -16,6 +17,16 @@ def logged(run, name):
 
 def decisions(folder):
     return reverie.load_dataset(folder).num_steps
+
+
+def behaviour(folder, observations, actions):
+    """Numbers that rest on all of a run's weights: what its policy does, and what its model predicts."""
+    policy = reverie.load_policy(folder / "policy.npz")
+    seen, played = policy.observation_space.from_jsonable(observations), policy.action_space.from_jsonable(actions)
+    done = [policy(observation, greedy=True) for observation in seen]
+    future = reverie.load_world_model(folder).predict(seen[:2], played[1:], context_actions=played[:1])
+    # Long arrays are images, whose rounding to bytes differs between processors.
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves((done, future)) if np.size(x) < 100], dtype=float)
 
 
 def assert_same_run(ours, theirs):

@@ -118,6 +118,17 @@ def test_a_rare_cost_ends_the_search_and_a_common_one_never_does():
     assert common.share_of_beta(returns) == 1
 
 
+@pytest.mark.parametrize("last", [1.0, 0.0, -100.0])
+def test_where_living_is_all_that_pays_a_fall_is_avoided_and_not_sought(last):
+    steps, returns = steps_of({}, 1.0), ReturnRange(0.0, 1.0)
+    steps.reward[5, 0], steps.terminated[5, 0] = last, True
+    rewards = Rewards.unseen().updated(steps)
+    assert rewards.share_of_beta(returns) == pytest.approx(LEAST_SHARE_OF_BETA) and rewards.gain(returns, 4.0) == 1
+    steps.reward[3, 1] = 0
+    rewards = rewards.updated(steps)
+    assert rewards.share_of_beta(returns) == 1 and rewards.gain(returns, 4.0) == pytest.approx(1 / 20)
+
+
 def test_equal_rewards_leave_the_whole_weight_until_an_episode_ends():
     steps, returns = steps_of({}, -1.0), ReturnRange(-60.0, -10.0)
     steps.reward[3, 0], steps.is_first[3, 0] = 0, True
@@ -171,7 +182,7 @@ def test_what_every_step_pays_alike_changes_no_gain(sign, base, spread, share):
     def gain(base):
         steps = steps_of({}, sign * base)
         steps.reward[:, : round(share * SHAPE[1])] += 1
-        return Rewards.unseen().updated(steps).gain(ReturnRange(0.0, spread), 4.0)
+        return float(Rewards.unseen().updated(steps).gain(ReturnRange(0.0, spread), 4.0))
 
     assert gain(base) == pytest.approx(gain(1), rel=1e-2)
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from stored import behaviour
+from tasks import Nested
 from tiny import SILENT
 
 import reverie
@@ -15,6 +17,7 @@ FIXTURES = Path(__file__).parent / "fixtures"
 VERSIONS = pytest.mark.parametrize(
     "folder", [FIXTURES / str(n + 1) for n in range(FORMAT_VERSION)], ids=lambda path: path.name
 )
+VECTORS, IMAGES = ["dreamer", "storm", "offline"], ["dreamer-nested", "storm-nested", "image-logs"]
 
 
 def expected(folder, name):
@@ -28,14 +31,18 @@ def test_a_dataset(folder):
 
 
 @VERSIONS
-@pytest.mark.parametrize("kind", ["dreamer", "storm", "offline"])
-def test_a_run_acts_and_goes_on(folder, kind, tmp_path):
-    run, known = reverie.load_run(shutil.copytree(folder / kind, tmp_path / kind)), expected(folder, kind)
-    policy = reverie.load_policy(run.path / "policy.npz")
-    assert policy.action_space.contains(policy(np.full(policy.observation_space.shape, 0.1)))
-    np.testing.assert_allclose(np.ravel(policy._state.latent[0])[-8:], known["state"], atol=1e-5)
-    before = run.metrics
-    assert reverie.resume(run, steps=known["steps"] + 64, **SILENT).metrics[: len(before)] == before
-    assert run.summary()["steps"] == known["steps"] + 64
+@pytest.mark.parametrize("kind", VECTORS + IMAGES)
+def test_a_run_acts_and_predicts_as_it_did(folder, kind):
+    known = expected(folder, kind)
+    np.testing.assert_allclose(behaviour(folder / kind, **known["inputs"]), known["outputs"], rtol=1e-3, atol=1e-5)
+
+
+@VERSIONS
+@pytest.mark.parametrize("kind", VECTORS + [pytest.param(kind, marks=pytest.mark.slow) for kind in IMAGES])
+def test_a_run_goes_on(folder, kind, tmp_path):
+    run, steps = reverie.load_run(shutil.copytree(folder / kind, tmp_path / kind)), expected(folder, kind)["steps"] + 64
+    before, code = run.metrics, {"env": Nested} if "nested" in kind else {}
+    assert reverie.resume(run, steps=steps, **code, **SILENT).metrics[: len(before)] == before
+    assert run.summary()["steps"] == steps
     if run.env:
-        assert reverie.load_dataset(run).num_steps == known["steps"] + 64
+        assert reverie.load_dataset(run).num_steps == steps

@@ -28,28 +28,32 @@ class Rewards(NamedTuple):
     high: Scalar
     mean: Scalar
     least_mean: Scalar
+    least_living: Scalar
+    """The least reward of a step that did not end its episode."""
 
     @classmethod
     def unseen(cls) -> Rewards:
-        return cls(constant(1e38), constant(-1e38), constant(0), constant(0))
+        return cls(constant(1e38), constant(-1e38), constant(0), constant(0), constant(1e38))
 
     def updated(self, steps: Step) -> Rewards:
         """An episode's first step has no reward, and after its end all are zero."""
-        seen, counts = jnp.stack([steps.reward, 0 * steps.reward]), jnp.stack([~steps.is_first, steps.is_terminal])
+        paid = ~steps.is_first
+        seen, counts = jnp.stack([steps.reward, 0 * steps.reward]), jnp.stack([paid, steps.is_terminal])
         low, high = seen.min(initial=self.low, where=counts), seen.max(initial=self.high, where=counts)
-        new = self._replace(low=low, high=high)
-        latest = jnp.maximum(steps.reward, new._worst).sum(where=counts[0]) / jnp.maximum(1, counts[0].sum())
+        least_living = steps.reward.min(initial=self.least_living, where=paid & ~steps.is_terminal)
+        new = self._replace(low=low, high=high, least_living=least_living)
+        latest = jnp.maximum(steps.reward, new._worst).sum(where=paid) / jnp.maximum(1, paid.sum())
         mean = optax.incremental_update(latest, self.mean, jnp.where(self.high < self.low, 1, 0.02))
         return new._replace(mean=mean, least_mean=jnp.minimum(self.least_mean, mean))
 
     def share_of_beta(self, returns: ReturnRange) -> Scalar:
         """All of it while all rewards are equal. After that it is the smaller of two shares.
 
-        One is small while the best reward seen is seldom earned, or all there is to learn is how to avoid a rare cost.
+        One is small while the best reward seen is seldom earned, or all there is to learn is how to avoid a mishap.
         The other is 1/n if good and bad returns lie n rewards apart, as they do where rewards are dense.
         """
         only_rare_costs = (self.high <= 0) & (self.least_mean > RARE * self.low)
-        mastery = LEAST_SHARE_OF_BETA + jnp.where(only_rare_costs, 0, self._attainment)
+        mastery = LEAST_SHARE_OF_BETA + jnp.where(only_rare_costs | self._pays_for_living, 0, self._attainment)
         sparsity = jnp.minimum(1, 1 / self._spread(returns))
         return jnp.where(self.high > self.low, jnp.minimum(mastery, sparsity), 1)
 
@@ -75,8 +79,13 @@ class Rewards(NamedTuple):
         """Raises that 1 while the best reward seen is large and common, until β falls from 1 to 0."""
         start, end = COMMON
         common = jnp.clip((self._attainment - start) / (end - start), 0, 1)
-        lure = jnp.where(self.high > jnp.maximum(0, self.low), common, 0)
+        lure = jnp.where((self.high > jnp.maximum(0, self.low)) & ~self._pays_for_living, common, 0)
         return (returns.scale / jnp.maximum(returns.scale, LURE * self._span)) ** jnp.minimum(beta, lure)
+
+    @property
+    def _pays_for_living(self) -> Scalar:
+        """Every step that goes on pays the best reward. So an ending is a cost, and there is nothing to settle for."""
+        return (self.high > 0) & (self.least_living == self.high)
 
     @property
     def _attainment(self) -> Scalar:
