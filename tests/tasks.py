@@ -127,3 +127,20 @@ class Fragile(Counter):
     def step(self, action):
         assert self.calls < 5, "worn out"
         return super().step(action)
+
+
+class Lottery(gym.Env):
+    """A walk on a line, each step of which pays 1 with the same small chance."""
+
+    CHANCE, LENGTH = 0.002, 100
+    observation_space = spaces.Box(-5, 5, (1,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.time = np.zeros(1, np.float32), 0
+        return self.place, {}
+
+    def step(self, action):
+        self.place, self.time = np.clip(self.place + (1 if action else -1), -5, 5), self.time + 1
+        return self.place, float(self.np_random.random() < self.CHANCE), False, self.time == self.LENGTH, {}

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from logs import SHARED, needs_shared
-from tasks import Catch
+from tasks import Catch, Lottery
 
 import reverie
 
@@ -33,6 +33,21 @@ def test_pendulum(tmp_path):
 
 def test_a_reward_that_random_actions_never_find(tmp_path):
     assert final_returns("MountainCar-v0", [0], tmp_path, steps=50_000).min() >= -130
+
+
+def test_a_short_budget_is_not_spent_on_falling(tmp_path):
+    assert final_returns("CartPole-v1", range(5), tmp_path, steps=10_000).mean() >= 350
+
+
+def test_a_finished_model_has_about_the_real_rate_of_a_rare_reward(tmp_path):
+    ratios, plays = [], np.random.default_rng(0).integers(2, size=(100, Lottery.LENGTH))
+    for seed in range(3):
+        run = reverie.train(Lottery, seed=seed, steps=20_000, eval_episodes=0, out=tmp_path / str(seed), quiet=True)
+        model, start = reverie.load_world_model(run), np.zeros(1, np.float32)
+        imagined = [model.predict([start], list(play), seed=n).rewards for n, play in enumerate(plays)]
+        ratios.append(np.mean(imagined) / reverie.load_dataset(run).rewards.mean())
+    print(f"\nImagined over real rewards: {np.round(ratios, 2)}")
+    assert 2 / 3 < np.mean(ratios) < 3 / 2
 
 
 def test_cartpole_swingup(tmp_path):
