@@ -122,6 +122,7 @@ def test_a_rare_cost_ends_the_search_and_a_common_one_never_does():
 def test_where_living_is_all_that_pays_a_fall_is_avoided_and_not_sought(last):
     steps, returns = steps_of({}, 1.0), ReturnRange(0.0, 1.0)
     steps.reward[5, 0], steps.terminated[5, 0] = last, True
+    steps.reward[6, 1], steps.truncated[6, 1] = 0.5, True  # a time limit that cuts a repeated action short
     rewards = Rewards.unseen().updated(steps)
     assert rewards.share_of_beta(returns) == pytest.approx(LEAST_SHARE_OF_BETA) and rewards.gain(returns, 4.0) == 1
     steps.reward[3, 1] = 0

@@ -40,7 +40,7 @@ class Rewards(NamedTuple):
         paid = ~steps.is_first
         seen, counts = jnp.stack([steps.reward, 0 * steps.reward]), jnp.stack([paid, steps.is_terminal])
         low, high = seen.min(initial=self.low, where=counts), seen.max(initial=self.high, where=counts)
-        least_living = steps.reward.min(initial=self.least_living, where=paid & ~steps.is_terminal)
+        least_living = steps.reward.min(initial=self.least_living, where=paid & ~steps.is_terminal & ~steps.is_last)
         new = self._replace(low=low, high=high, least_living=least_living)
         latest = jnp.maximum(steps.reward, new._worst).sum(where=paid) / jnp.maximum(1, paid.sum())
         mean = optax.incremental_update(latest, self.mean, jnp.where(self.high < self.low, 1, 0.02))
@@ -84,7 +84,7 @@ class Rewards(NamedTuple):
 
     @property
     def _pays_for_living(self) -> Scalar:
-        """Every step that goes on pays the best reward. So an ending is a cost, and there is nothing to settle for."""
+        """Every step that goes on pays the best reward. So an ending is a cost, which is all that is known of the task."""
         return (self.high > 0) & (self.least_living == self.high)
 
     @property
