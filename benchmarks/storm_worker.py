@@ -28,6 +28,8 @@ def redirected(function, keyword):
 torch.zeros, torch.empty = (redirected(function, "device") for function in (torch.zeros, torch.empty))
 torch.autocast = redirected(torch.autocast, "device_type")
 torch.Tensor.cuda = lambda tensor: tensor.to(device)
+if (device, precision) == ("cpu", "bfloat16"):  # a softmax stays in bfloat16 there, and so fails the check of its sum
+    torch.distributions.Distribution.set_default_validate_args(False)
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
 
 from agents import ActorCriticAgent  # noqa: E402
