@@ -84,7 +84,7 @@ class Rewards(NamedTuple):
 
     @property
     def _pays_for_living(self) -> Scalar:
-        """Every step that goes on pays the best reward. So an ending is a cost, which is all that is known of the task."""
+        """Every step that goes on pays the best reward, so all that is known of the task is that endings cost."""
         return (self.high > 0) & (self.least_living == self.high)
 
     @property
