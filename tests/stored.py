@@ -20,7 +20,7 @@ def decisions(folder):
 
 
 def behaviour(folder, observations, actions):
-    """Numbers that rest on all of a run's weights: what its policy does, and what its model predicts."""
+    """What a run's policy does and what its model predicts, but for images."""
     policy = reverie.load_policy(folder / "policy.npz")
     seen, played = policy.observation_space.from_jsonable(observations), policy.action_space.from_jsonable(actions)
     done = [policy(observation, greedy=True) for observation in seen]
